@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.training.continuity.verdict import judge_log
-from chaosmltrain.training.history import Curve, History
 from chaosmltrain.training.thinning import thinned_curve
 
 POINTS, REDONE, TARGET_SECONDS = 1_000_000, 50, 0.5

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chaosmltrain.faults.lifecycle import RunInfo
+    from chaosmltrain.runs.lifecycle import RunInfo
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "discover", "run"]
@@ -16,7 +16,7 @@ __all__ = ["__version__", "discover", "run"]
 
 def discover(discover_system: bool = True) -> dict[str, Any]:
     """Describe every action and probe, for `chaos discover`. No system is contacted."""
-    from chaosmltrain._discovery import describe_extension
+    from chaosmltrain.activity.discovery import describe_extension
 
     return describe_extension(__version__)
 
@@ -26,6 +26,6 @@ def run(ledger_dir: str | os.PathLike[str] | None = None) -> AbstractContextMana
 
     Yields the run's `id` and `folder`. Raises `ActivityFailed` on leaving if something could not be undone.
     """
-    from chaosmltrain.faults.lifecycle import run_block
+    from chaosmltrain.runs.lifecycle import run_block
 
     return run_block(ledger_dir)

@@ -13,15 +13,16 @@ from typing import Any
 from chaoslib.exceptions import InvalidActivity
 
 from chaosmltrain import __version__
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import FAIL, PASS, plain
-from chaosmltrain._signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
-from chaosmltrain.faults import runs
-from chaosmltrain.faults.ledger import ledger_root
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import FAIL, PASS, plain
+from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
 from chaosmltrain.review.journal import SUMMARY_KEY, SUMMARY_VERSION, is_dry, mapping, parse
 from chaosmltrain.review.redaction import Redactor, values_of
 from chaosmltrain.review.verdict import judge
+from chaosmltrain.runs import current
+from chaosmltrain.runs.ledger import ledger_root
+from chaosmltrain.runs.run import Run
 
 __all__ = [
     "after_activity_control",
@@ -36,7 +37,7 @@ logger = logging.getLogger("chaostoolkit.mltrain")
 
 
 class _Experiment:
-    def __init__(self, run: runs.Run) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
         forget_interruption()
         self.restore_signals = unwind_on_signals()
@@ -58,10 +59,8 @@ def configure_control(experiment: dict[str, Any], configuration: Configuration =
     """Begin the run."""
     global _current
     if _current is None:
-        _current = _Experiment(
-            runs.Run(ledger_root(Access(configuration)), scoped=True, dry=is_dry(experiment))
-        )
-        runs.enter(_current.run)
+        _current = _Experiment(Run(ledger_root(Access(configuration)), scoped=True, dry=is_dry(experiment)))
+        current.enter(_current.run)
 
 
 def after_activity_control(context: dict[str, Any], state: dict[str, Any] | None = None) -> None:
@@ -78,12 +77,12 @@ def after_hypothesis_control(context: dict[str, Any], state: dict[str, Any] | No
             _current.last_look = _look_at_log(_current.run, with_curve="curve" not in seen)
 
 
-def _look_at_log(run: runs.Run, with_curve: bool) -> dict[str, Any]:
-    from chaosmltrain._waiting import Deadline
+def _look_at_log(run: Run, with_curve: bool) -> dict[str, Any]:
+    from chaosmltrain.activity.waiting import Deadline
+    from chaosmltrain.runs.log_watch import LogWatches
     from chaosmltrain.training import costs
     from chaosmltrain.training.aftermath import await_aftermath
     from chaosmltrain.training.thinning import thinned_curve
-    from chaosmltrain.training.watch import LogWatches
 
     for watch in run.part(LogWatches).all():
         with suppress(Problem):  # Only the picture depends on this, never the verdict.
@@ -135,6 +134,6 @@ def cleanup_control() -> None:
     if _current:
         ending, _current = _current, None
         try:
-            runs.leave(ending.run)
+            current.leave(ending.run)
         finally:
             ending.restore_signals()

@@ -18,12 +18,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import PASS
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import PASS
 from chaosmltrain.review.journal import Phase, Record, mapping
 from chaosmltrain.review.outcomes import outcome
+from chaosmltrain.runs.current import current_run
 
 __all__ = [
     "after_activity_control",
@@ -118,9 +118,9 @@ def _stop(progress: _Progress, record: Record, reason: str) -> None:
 
 def _variables(record: Record, configuration: dict[str, Any], secrets: dict[str, Any]) -> dict[str, str]:
     if record.result.get("dry_run") and record.result.get("workers"):
-        from chaosmltrain.k8s.api import PODS
-        from chaosmltrain.k8s.connection import connect
-        from chaosmltrain.k8s.objects import uid_of
+        from chaosmltrain.k8s.client.api import PODS
+        from chaosmltrain.k8s.client.connection import connect
+        from chaosmltrain.k8s.client.objects import uid_of
 
         ns, _, name = record.result["workers"][0].partition("/")
         listed = ChainMap(*(secrets.get(group, {}) for group in reversed(record.provider.get("secrets", []))))

@@ -7,8 +7,8 @@ any fault or restart, budgets on what a fault cost are met, so one hypothesis se
 from collections.abc import Iterator
 from typing import Any
 
-from chaosmltrain._arguments import Amount, Fraction, Names, Seconds, Whole, require_among
-from chaosmltrain._budgets import at_least, at_most, budget, not_passed
+from chaosmltrain.activity.arguments import Amount, Fraction, Names, Seconds, Whole, require_among
+from chaosmltrain.runs.budgets import at_least, at_most, budget, not_passed
 
 __all__ = ["checkpoint_fresh", "loss_continuous", "recovered_within", "throughput_kept"]
 
@@ -31,7 +31,7 @@ def checkpoint_fresh(
     With `allow_incomplete` false, any unfinished checkpoint newer than the complete one is a miss, even a
     save in progress.
     """
-    from chaosmltrain.checkpoint.model import PARTS
+    from chaosmltrain.saves.model import PARTS
 
     require_among("must_hold", must_hold, PARTS)
     yield from not_passed(value)

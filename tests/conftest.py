@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from chaosmltrain.faults import runs
+from chaosmltrain.runs import current
+from chaosmltrain.runs.run import Run
 from tests.support.chaos import Chaos
 from tests.support.processes import MARK, end_started
 
@@ -40,10 +41,10 @@ def isolated(tmp_path, monkeypatch):
     """Each test has its own folder, and its own stand-in for the process's run, and leaves no process."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(MARK, uuid.uuid4().hex)
-    run = runs.Run()
-    runs.enter(run)
+    run = Run()
+    current.enter(run)
     yield
-    runs.leave(run)
+    current.leave(run)
     end_started()
 
 

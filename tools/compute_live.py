@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import chaosmltrain
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.compute.actions import preempt_instances, reset_instances, stop_instances
 from chaosmltrain.compute.api import find_operation
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms
 from chaosmltrain.compute.probes import instance_group_health, instances_running
-from chaosmltrain.faults.ledger import LEDGER_FILE
+from chaosmltrain.runs.ledger import LEDGER_FILE
 
 
 def check(configuration: dict[str, Any], name: str, group: str) -> Iterator[tuple[str, bool]]:

@@ -6,9 +6,9 @@ import json
 
 import click
 
-from chaosmltrain._discovery import activity_modules
-from chaosmltrain._injection import Injection
+from chaosmltrain.activity.discovery import activity_modules
 from chaosmltrain.cli import mltrain
+from chaosmltrain.faults.injection import Injection
 
 INTRODUCTION = """\
 # Reference

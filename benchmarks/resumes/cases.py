@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.resumes.trainers import STEPS, State, Trainer
-from chaosmltrain.training.history import Curve, History
+from chaosmltrain.logs.history import Curve, History
 
 HEALTHY = ("exact", "exact", "exact", "exact", "reshuffled", "reshuffled", "new_dropout", "wrong_first_point")
 BROKEN = {

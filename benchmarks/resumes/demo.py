@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from chaosmltrain.demo.model import Adam, Loader, learning_rate, loss_and_gradients, new_weights
+from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.training.continuity.verdict import judge_log
-from chaosmltrain.training.history import Curve, History
 
 KILLS = range(45, 2000)
 LOOKS = (5, 16, 32, 64, 96, 128)

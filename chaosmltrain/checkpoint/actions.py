@@ -4,14 +4,14 @@ import os
 from dataclasses import asdict
 from pathlib import PurePosixPath
 
-from chaosmltrain._arguments import Location
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import Result
-from chaosmltrain.checkpoint.aiming import PendingDamage, PendingDamages, describe_broken
+from chaosmltrain.activity.arguments import Location
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import Result
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage, Mode
-from chaosmltrain.checkpoint.watch import CheckpointWatches, identity
+from chaosmltrain.faults.aiming import PendingDamage, PendingDamages, describe_broken
+from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatches, identity
 
 __all__ = ["damage_checkpoint"]
 

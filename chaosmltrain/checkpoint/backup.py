@@ -4,11 +4,11 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain.checkpoint.digests import RELIABLE, digest
-from chaosmltrain.checkpoint.model import Checkpoint
-from chaosmltrain.checkpoint.reading import Reader
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.saves.digests import RELIABLE, digest
+from chaosmltrain.saves.model import Checkpoint
+from chaosmltrain.saves.reading import Reader
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry
 

@@ -8,13 +8,13 @@ import time
 from contextlib import suppress
 from statistics import median
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain.checkpoint import names
-from chaosmltrain.checkpoint.model import Checkpoint
-from chaosmltrain.checkpoint.saves import Saves
-from chaosmltrain.checkpoint.watch import CheckpointWatch, CheckpointWatches
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, CheckpointWatches
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.saves import Saves
+from chaosmltrain.saves import names
+from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.storage.births import birth_time
 from chaosmltrain.storage.local import LocalStore
 

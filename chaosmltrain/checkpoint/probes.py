@@ -2,19 +2,19 @@
 
 from typing import Any, Literal
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Location, Locations, Regex, Seconds
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, counted, result, time_span
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Location, Locations, Regex, Seconds
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, result, time_span
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.checkpoint import reasons
 from chaosmltrain.checkpoint.backup import Backup, Comparison
 from chaosmltrain.checkpoint.durations import measure_save
-from chaosmltrain.checkpoint.model import Checkpoint, Layout, Survey
-from chaosmltrain.checkpoint.watch import SETTLE_SECONDS, CheckpointWatch, CheckpointWatches, identity
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.training.watch import watch_log
+from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.checkpoint_watch import SETTLE_SECONDS, CheckpointWatch, CheckpointWatches, identity
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.log_watch import watch_log
+from chaosmltrain.saves.model import Checkpoint, Layout, Survey
 
 __all__ = ["backup_in_sync", "latest_checkpoint", "list_checkpoints"]
 

@@ -1,10 +1,10 @@
 """From a survey or a comparison to a status, and the sentence that explains it."""
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Status, counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, counted
 from chaosmltrain.checkpoint.backup import Comparison
-from chaosmltrain.checkpoint.inspection import UNJUDGED
-from chaosmltrain.checkpoint.model import Checkpoint, Survey
-from chaosmltrain.checkpoint.watch import CheckpointWatch
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
+from chaosmltrain.saves.inspection import UNJUDGED
+from chaosmltrain.saves.model import Checkpoint, Survey
 
 
 def none_complete(watch: CheckpointWatch, found: Survey, growing: bool = False) -> tuple[Status, str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import listed
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import listed
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage
 from chaosmltrain.checkpoint.damage.strays import places_moved_to

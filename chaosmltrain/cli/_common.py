@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 
 EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 

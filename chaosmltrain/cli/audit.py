@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from chaosmltrain import __version__
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import Count, Location, Names, Seconds, checked
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import Result
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import Result
 from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
-from chaosmltrain.k8s.names import Namespace, WorkloadName
+from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.review.outputs.terminal import badge
 
 JSON_VERSION = 1

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from chaosmltrain import __version__
-from chaosmltrain._arguments import Regex, checked
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import PASS, counted, time_span
+from chaosmltrain.activity.arguments import Regex, checked
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import PASS, counted, time_span
 from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.journal import Json
@@ -66,7 +66,7 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
             text = json.dumps({**head, **verdict, **asdict(found)}, indent=2)
         else:
             lines = [line for log in found.logs for line in _log(log)]
-            lines += [line for shelf in found.checkpoints for line in _checkpoints(shelf)]
+            lines += [line for folder in found.checkpoints for line in _checkpoints(folder)]
             text = "\n".join([*lines, terminal.badge(report.status), *terminal.details(report)])
         say(text, err=html == STANDARD_OUTPUT)
         write_reports([report], {"html": html})
@@ -91,11 +91,11 @@ def _log(log: Json) -> Iterator[str]:
     yield from [""] if restarts else []
 
 
-def _checkpoints(shelf: Json) -> Iterator[str]:
-    found, pick = shelf["all"], shelf["latest"]["resume_would_pick"]
+def _checkpoints(folder: Json) -> Iterator[str]:
+    found, pick = folder["all"], folder["latest"]["resume_would_pick"]
     torn = sum(not checkpoint["complete"] for checkpoint in found)
     formats = ", ".join(dict.fromkeys(checkpoint["format"] for checkpoint in found))
-    yield click.style(f"Checkpoints: {shelf['path']}", bold=True)
+    yield click.style(f"Checkpoints: {folder['path']}", bold=True)
     newest_only = f"; the newest {_MOST_ROWS}" if len(found) > _MOST_ROWS else ""
     yield f"  {formats}: {len(found) - torn} complete, {torn} incomplete{newest_only}"
     rows = [_row(checkpoint, pick) for checkpoint in found[-_MOST_ROWS:]]

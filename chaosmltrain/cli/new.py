@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from chaosmltrain import _templates
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.drills import templates
 
 # By variable: its flag, and what it is.
 _FLAGS = {
@@ -39,7 +39,7 @@ def _with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("platform", required=False, type=click.Choice(list(_templates.PLATFORMS)))
+@click.argument("platform", required=False, type=click.Choice(list(templates.PLATFORMS)))
 @click.option("--scenario", help="Which of the platform's experiments to start from; see --list.")
 @click.option("--list", "listing", is_flag=True, help="List the scenarios.")
 @_with_flags
@@ -63,19 +63,19 @@ def new(
 ) -> None:
     """Write an experiment that is ready to run. On a terminal, ask for what is missing."""
     if listing:
-        _list([platform] if platform else list(_templates.PLATFORMS))
+        _list([platform] if platform else list(templates.PLATFORMS))
         return
     if output.exists() and not force:
         raise click.UsageError(f"{output} exists: give another --output, or --force.")
-    platform = platform or _ask("PLATFORM", "Where the job runs", list(_templates.PLATFORMS))
+    platform = platform or _ask("PLATFORM", "Where the job runs", list(templates.PLATFORMS))
     try:
-        experiment = _templates.load(platform, scenario)
+        experiment = templates.load(platform, scenario)
         given = _values(flags, variables, experiment["configuration"])
-        _templates.fill(experiment, given)
-        for name in _templates.missing(platform, experiment, given):
+        templates.fill(experiment, given)
+        for name in templates.missing(platform, experiment, given):
             flag, meaning = _FLAGS.get(_flag_variable(name), (f"--var {name}=...", name))
-            _templates.fill(experiment, {name: _ask(flag, meaning)})
-        _templates.check_arguments(experiment)
+            templates.fill(experiment, {name: _ask(flag, meaning)})
+        templates.check_arguments(experiment)
         output.write_text(json.dumps(experiment, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     except Problem as error:
         raise click.UsageError(str(error)) from None
@@ -87,9 +87,9 @@ def new(
 
 def _list(platforms: list[str]) -> None:
     for platform in platforms:
-        for scenario in _templates.scenarios(platform):
-            usual = " (default)" if scenario == _templates.PLATFORMS[platform].usual_scenario else ""
-            click.echo(f"{platform:<11} {scenario:<28} {_templates.load(platform, scenario)['title']}{usual}")
+        for scenario in templates.scenarios(platform):
+            usual = " (default)" if scenario == templates.PLATFORMS[platform].usual_scenario else ""
+            click.echo(f"{platform:<11} {scenario:<28} {templates.load(platform, scenario)['title']}{usual}")
 
 
 def _flag_variable(name: str) -> str:

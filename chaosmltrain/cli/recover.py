@@ -9,10 +9,10 @@ from chaoslib.configuration import load_configuration
 from chaoslib.loader import load_experiment
 from chaoslib.secret import load_secrets
 
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.cli._common import Unreadable
-from chaosmltrain.faults.ledger import ledger_root
-from chaosmltrain.faults.recovery import Recovered, recover_runs
+from chaosmltrain.runs.ledger import ledger_root
+from chaosmltrain.runs.recovery import Recovered, recover_runs
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import click
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
 from chaosmltrain.review import DEFAULT_MARGIN
 from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal

@@ -1,11 +1,11 @@
 """Take Compute Engine VMs away from a training job."""
 
-from chaosmltrain._arguments import Count, Locations, Names, Percent, Regex, Seconds, Whole
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import Result
+from chaosmltrain.activity.arguments import Count, Locations, Names, Percent, Regex, Seconds, Whole
+from chaosmltrain.activity.results import Result
 from chaosmltrain.compute.plan import Consent, Share, choose, plan
 from chaosmltrain.compute.selection import Labels, select
 from chaosmltrain.compute.strike import Proof, Strike
+from chaosmltrain.faults.injection import Injection, fault_action
 
 __all__ = ["preempt_instances", "reset_instances", "stop_instances"]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.gcp import operations
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.clients import client

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.compute.api import ZoneOperation, describe_errors, paged, service
 from chaosmltrain.compute.instances import VmRef
 from chaosmltrain.gcp import calls

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.compute.api import paged, service
 
 _PART = r"[a-z0-9][-a-z0-9]*"

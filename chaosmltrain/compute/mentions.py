@@ -6,10 +6,10 @@ Compute Engine knows nothing of what runs on a VM, and labels show only what som
 import re
 from collections.abc import Sequence
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._results import listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.instances import Vm
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._results import capitalised, listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import capitalised, listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import ZoneOperation, progress, service
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms, went_down, why_not_preemptible
 from chaosmltrain.gcp import calls

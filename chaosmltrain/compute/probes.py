@@ -1,14 +1,14 @@
 """Probes on Compute Engine VMs. A running VM says nothing of its training: use the training probes too."""
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Count, Names, Seconds
-from chaosmltrain._results import FAIL, PASS, Result, counted, listed, result
-from chaosmltrain._waiting import await_result
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Count, Names, Seconds
+from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
+from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.compute.groups import GroupRef, Member, read_group, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms
 from chaosmltrain.compute.selection import Labels, Selection, group_ref, select
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.current import current_run
 
 __all__ = ["instance_group_health", "instances_running"]
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import text
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import text
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.compute.groups import GroupRef, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, list_vms, read_vms
 from chaosmltrain.gcp import settings

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain._results import Result, listed
-from chaosmltrain._signals import shielded
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.signals import shielded
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import power, undo
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.mentions import Mentions
 from chaosmltrain.compute.plan import FaultVerb, Victim
+from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp.calls import Refused
 
 _PAST = {"stop": "stopped", "reset": "reset", "preempt": "preempted"}

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._results import listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import power
 from chaosmltrain.compute.api import ZoneOperation, find_operation, progress
 from chaosmltrain.compute.groups import GroupRef, Member, read_members

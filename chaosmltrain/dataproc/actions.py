@@ -3,15 +3,15 @@
 `project_id` and `region` default to the configuration's `gcp_project_id` and `gcp_region`.
 """
 
-from chaosmltrain._arguments import Count, Names, Percent, Seconds, Whole
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import Result, listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.arguments import Count, Names, Percent, Seconds, Whole
+from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.power import preempt_vms
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import PRIMARY, SECONDARY, policy_uri
 from chaosmltrain.dataproc.decommission import Decommission, TimedChanges
 from chaosmltrain.dataproc.plans import Plan, Target, plan_decommission, plan_preemption
+from chaosmltrain.faults.injection import Injection, fault_action
 
 __all__ = ["decommission_workers", "preempt_workers"]
 

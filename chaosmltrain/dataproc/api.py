@@ -8,9 +8,10 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.dataproc.clusters import Pool
 from chaosmltrain.gcp import settings
 from chaosmltrain.gcp.calls import ONCE, TIMEOUT_SECONDS, Refused, call
 from chaosmltrain.gcp.clients import base_url, client, session
@@ -19,7 +20,6 @@ from chaosmltrain.gcp.operations import Progress, await_operation
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import AutoscalingPolicy, Cluster, Job
 
-    from chaosmltrain.dataproc.clusters import Pool
 
 _JOB_ID = re.compile(r"[-\w]{1,100}", re.ASCII)
 _POLICY = re.compile(
@@ -27,11 +27,6 @@ _POLICY = re.compile(
     r"([-\w]{3,50})",
     re.ASCII,
 )
-
-
-def state_name(state: Any) -> str:
-    """A state that is newer than the client arrives as a bare number."""
-    return str(getattr(state, "name", f"in state {state}"))
 
 
 class Dataproc:

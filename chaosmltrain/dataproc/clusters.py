@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import counted
-from chaosmltrain.dataproc.api import state_name
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import counted
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster, InstanceGroupConfig
 
 # States that end by themselves.
 BUSY = ("UPDATING", "REPAIRING", "STARTING", "CREATING")
+
+
+def state_name(state: Any) -> str:
+    """A state that is newer than the client arrives as a bare number."""
+    return str(getattr(state, "name", f"in state {state}"))
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ once more before it can resize. Its data:
 from collections.abc import Callable
 from typing import Any
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import BUSY, policy_uri, state
 from chaosmltrain.dataproc.plans import Plan
 from chaosmltrain.dataproc.workers import read_workers
-from chaosmltrain.faults.ledger import Change
+from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp.calls import Refused, request_id
 from chaosmltrain.gcp.settings import endpoint
+from chaosmltrain.runs.ledger import Change
 
 KIND = "dataproc.decommission"
 

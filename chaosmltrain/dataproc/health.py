@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
-from chaosmltrain.dataproc.api import state_name
-from chaosmltrain.dataproc.clusters import POOLS, Pool, described, policy_uri, state
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.dataproc.clusters import POOLS, Pool, described, policy_uri, state, state_name
 from chaosmltrain.dataproc.workers import Worker, shortfall, yarn_shortfall
-from chaosmltrain.faults.ledger import Change
+from chaosmltrain.runs.ledger import Change
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster

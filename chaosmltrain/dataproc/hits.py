@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain._results import listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc import jobs, yarn
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.logs import DriverOutput
-from chaosmltrain.faults.jobs import Witness
+from chaosmltrain.evidence.jobs import Witness
+from chaosmltrain.faults.injection import Injection
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster, Job

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any, Literal
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain.dataproc.api import Dataproc, state_name
-from chaosmltrain.faults.jobs import JobState, Witness
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.dataproc.api import Dataproc
+from chaosmltrain.dataproc.clusters import state_name
+from chaosmltrain.evidence.jobs import JobState, Witness
+from chaosmltrain.faults.injection import Injection
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster, Job

@@ -8,12 +8,12 @@ import re
 from collections import defaultdict
 from fnmatch import fnmatch
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import checked
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import checked
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.dataproc import jobs
 from chaosmltrain.dataproc.api import Dataproc
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.current import current_run
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry
 

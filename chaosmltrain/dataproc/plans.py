@@ -7,9 +7,9 @@ import socket
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from chaosmltrain._arguments import share_of
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import listed
+from chaosmltrain.activity.arguments import share_of
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import listed
 from chaosmltrain.compute.instances import Vm, read_vms
 from chaosmltrain.compute.power import require_operations
 from chaosmltrain.dataproc import clusters, jobs

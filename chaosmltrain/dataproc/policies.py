@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaosmltrain._arguments import Amount, Seconds, Whole, checked
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import FAIL, PASS, Result, counted, result
+from chaosmltrain.activity.arguments import Amount, Seconds, Whole, checked
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import FAIL, PASS, Result, counted, result
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import AutoscalingPolicy

@@ -3,18 +3,28 @@
 `project_id` and `region` default to the configuration's `gcp_project_id` and `gcp_region`.
 """
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Location, Names, Seconds, Whole, require_among
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, Status, capitalised, counted, result
-from chaosmltrain._waiting import Deadline, await_result
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Location, Names, Seconds, Whole, require_among
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import (
+    FAIL,
+    INCONCLUSIVE,
+    PASS,
+    Result,
+    Status,
+    capitalised,
+    counted,
+    result,
+)
+from chaosmltrain.activity.waiting import Deadline, await_result
 from chaosmltrain.dataproc import clusters, jobs, policies
-from chaosmltrain.dataproc.api import Dataproc, state_name
+from chaosmltrain.dataproc.api import Dataproc
+from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.dataproc.decommission import TimedChanges
 from chaosmltrain.dataproc.health import WORKING, judge_cluster
 from chaosmltrain.dataproc.workers import read_workers
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.current import current_run
 
 __all__ = ["autoscaling_policy", "cluster_health", "job_health"]
 

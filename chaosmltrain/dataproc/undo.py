@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import BUSY, POOLS, described, policy_uri, state
 from chaosmltrain.dataproc.decommission import KIND

@@ -6,9 +6,9 @@ import re
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain.dataproc.api import state_name
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.gcp.calls import TIMEOUT_SECONDS, call
 from chaosmltrain.gcp.credentials import credentials
 from chaosmltrain.gcp.settings import endpoint

@@ -1,1 +1,1 @@
-"""Runs, the write-ahead ledger, undo, and the steps that every fault shares."""
+"""The steps that every fault shares."""

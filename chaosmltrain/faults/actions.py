@@ -1,12 +1,12 @@
 """Actions on the run's ledger."""
 
-from chaosmltrain._access import Configuration, Secrets
-from chaosmltrain._activity import activity
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import PASS, Result, counted, result
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.faults.undo import describe_leftovers
+from chaosmltrain.activity.access import Configuration, Secrets
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import PASS, Result, counted, result
+from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.runs.activities import activity
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.undo import describe_leftovers
 
 __all__ = ["mark_fault", "undo_faults"]
 

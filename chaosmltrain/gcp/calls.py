@@ -9,8 +9,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 
 logger = logging.getLogger("chaostoolkit.mltrain")
 

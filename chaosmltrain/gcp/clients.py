@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.gcp.credentials import credentials
 from chaosmltrain.gcp.settings import Service, endpoint
 

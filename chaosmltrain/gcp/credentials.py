@@ -7,8 +7,8 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.gcp.settings import Service, is_anonymous
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"]

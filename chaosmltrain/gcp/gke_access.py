@@ -6,9 +6,9 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import checked
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import checked
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.gcp import settings
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.clients import client

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import capitalised
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import capitalised
+from chaosmltrain.activity.waiting import Deadline
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any, Literal
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import checked
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import checked
+from chaosmltrain.activity.errors import Problem
 
 Service = Literal["compute", "container", "dataproc", "storage"]
 

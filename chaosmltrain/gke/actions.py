@@ -6,17 +6,17 @@ flags work as for `chaosmltrain.k8s.actions.drain_nodes`. With `node_pool` alone
 the training's, so the fault counts only if the log shows a restart, or with `allow_unconfirmed`.
 """
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import Count, Percent, Seconds, Whole
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import Result
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import Count, Percent, Seconds, Whole
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import Result
+from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.gke import pools, preemption, resizing
-from chaosmltrain.k8s import strikes
-from chaosmltrain.k8s.connection import connect
-from chaosmltrain.k8s.guards import DEFAULT_MAX_NODES, Limits
-from chaosmltrain.k8s.names import LabelValue, Namespace, Selector, WorkloadName
-from chaosmltrain.k8s.plans import Plan, Target, plan_nodes
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.client.names import LabelValue, Namespace, Selector, WorkloadName
+from chaosmltrain.k8s.faults import strikes
+from chaosmltrain.k8s.faults.guards import DEFAULT_MAX_NODES, Limits
+from chaosmltrain.k8s.faults.plans import Plan, Target, plan_nodes
 
 __all__ = ["drain_preemptible_nodes", "preempt_nodes", "resize_node_pool"]
 

@@ -4,11 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
-from chaosmltrain.k8s.api import NAMESPACES, PODS, Cluster
-from chaosmltrain.k8s.health import assess
-from chaosmltrain.k8s.objects import Object, dig, is_deleting, is_finished, is_ready, labels_of, name_of
-from chaosmltrain.k8s.workloads import Workload
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
+from chaosmltrain.k8s.client.api import NAMESPACES, PODS, Cluster
+from chaosmltrain.k8s.client.objects import (
+    Object,
+    dig,
+    is_deleting,
+    is_finished,
+    is_ready,
+    labels_of,
+    name_of,
+)
+from chaosmltrain.k8s.workloads.finding import Workload
+from chaosmltrain.k8s.workloads.health import assess
 
 CHECKS = ("version", "cert_manager", "injection_webhook", "connection_operator", "kind", "label", "injected")
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._results import FAIL, PASS, Result, counted, listed, result
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
 from chaosmltrain.compute.groups import Member, read_members
 from chaosmltrain.gke.pools import Pool, pool_selector
-from chaosmltrain.k8s.api import Cluster
-from chaosmltrain.k8s.nodes import is_cordoned, is_node_ready, is_spot, list_nodes
-from chaosmltrain.k8s.objects import Object, dig, name_of, uid_of
+from chaosmltrain.k8s.client.api import Cluster
+from chaosmltrain.k8s.client.objects import Object, dig, name_of, uid_of
+from chaosmltrain.k8s.workloads.nodes import is_cordoned, is_node_ready, is_spot, list_nodes
 
 _INSTANCE_ID = "container.googleapis.com/instance_id"
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.groups import Group, GroupRef, read_group
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.gke_access import cluster_manager, cluster_path, get_cluster
 from chaosmltrain.gcp.operations import Progress, await_operation
 from chaosmltrain.gcp.settings import resource_name
-from chaosmltrain.k8s.nodes import POOL_LABEL
+from chaosmltrain.k8s.workloads.nodes import POOL_LABEL
 
 _UPDATE = "container.clusters.update"
 _BUSY = re.compile(r"incompatible operation|ALREADY_HAS_OPERATION|try again once it is done", re.IGNORECASE)

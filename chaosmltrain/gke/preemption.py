@@ -3,24 +3,24 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain._results import Result, listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import api, power
 from chaosmltrain.compute.groups import GroupRef, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms, why_not_preemptible
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp import calls, settings
 from chaosmltrain.gke.health import boot_of
-from chaosmltrain.k8s import strikes
-from chaosmltrain.k8s.api import NODES
-from chaosmltrain.k8s.connection import reconnect
-from chaosmltrain.k8s.nodes import is_node_ready
-from chaosmltrain.k8s.objects import Object, dig, is_finished, name_of
-from chaosmltrain.k8s.permissions import require_permissions
-from chaosmltrain.k8s.plans import Plan
+from chaosmltrain.k8s.client.api import NODES
+from chaosmltrain.k8s.client.connection import reconnect
+from chaosmltrain.k8s.client.objects import Object, dig, is_finished, name_of
+from chaosmltrain.k8s.client.permissions import require_permissions
+from chaosmltrain.k8s.faults import strikes
+from chaosmltrain.k8s.faults.plans import Plan
+from chaosmltrain.k8s.workloads.nodes import is_node_ready
+from chaosmltrain.runs.current import current_run
 
 KIND = "gke.preemption"
 

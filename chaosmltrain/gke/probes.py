@@ -1,18 +1,18 @@
 """Probes on the GKE cluster that the configuration names."""
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Names, Seconds, Whole, require_among
-from chaosmltrain._results import Result
-from chaosmltrain._waiting import await_result
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Names, Seconds, Whole, require_among
+from chaosmltrain.activity.results import Result
+from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.gcp.gke_access import get_cluster
 from chaosmltrain.gke import diagnostics
 from chaosmltrain.gke.health import judge_pool, machine_troubles
 from chaosmltrain.gke.pools import named_cluster, read_pool
 from chaosmltrain.gke.preemption import preempted_boots
-from chaosmltrain.k8s.connection import connect
-from chaosmltrain.k8s.names import Namespace, WorkloadName
-from chaosmltrain.k8s.workloads import find_workload
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.client.names import Namespace, WorkloadName
+from chaosmltrain.k8s.workloads.finding import find_workload
+from chaosmltrain.runs.activities import probe
 
 __all__ = ["ml_diagnostics_ready", "node_pool_health"]
 

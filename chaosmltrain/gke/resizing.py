@@ -3,23 +3,23 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection
-from chaosmltrain._results import Result, counted, listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import read_members, resize_group
+from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp import settings
 from chaosmltrain.gke import pools
 from chaosmltrain.gke.pools import Pool
-from chaosmltrain.k8s import guards, strikes
-from chaosmltrain.k8s.api import Cluster
-from chaosmltrain.k8s.guards import Limits
-from chaosmltrain.k8s.nodes import list_nodes
-from chaosmltrain.k8s.objects import labels_of, node_of
-from chaosmltrain.k8s.permissions import require_permissions
-from chaosmltrain.k8s.plans import Plan, Target, plan_given_nodes, plan_nodes
+from chaosmltrain.k8s.client.api import Cluster
+from chaosmltrain.k8s.client.objects import labels_of, node_of
+from chaosmltrain.k8s.client.permissions import require_permissions
+from chaosmltrain.k8s.faults import guards, strikes
+from chaosmltrain.k8s.faults.guards import Limits
+from chaosmltrain.k8s.faults.plans import Plan, Target, plan_given_nodes, plan_nodes
+from chaosmltrain.k8s.workloads.nodes import list_nodes
 
 TERRAFORM_NOTE = "If Terraform manages the pool, it must ignore changes to `initial_node_count`."
 _ZONE_LABEL = "topology.kubernetes.io/zone"

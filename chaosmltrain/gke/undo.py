@@ -4,19 +4,19 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._results import listed
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import resize_group
-from chaosmltrain.faults.undo import Undo
 from chaosmltrain.gcp.settings import require_endpoint
 from chaosmltrain.gke import pools, preemption
 from chaosmltrain.gke.health import machine_troubles
 from chaosmltrain.gke.pools import Pool
 from chaosmltrain.gke.resizing import TERRAFORM_NOTE
-from chaosmltrain.k8s.connection import connect
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.runs.undo import Undo
 
 logger = logging.getLogger("chaostoolkit.mltrain")
 

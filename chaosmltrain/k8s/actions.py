@@ -5,17 +5,17 @@ The target is `workload`, such as "jobset/llm-7b", or the pods that `label_selec
 makes the pick repeatable.
 """
 
-from chaosmltrain._arguments import Amount, Count, Percent, Seconds, Whole
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import Result
-from chaosmltrain.k8s import partitions, stress, strikes
-from chaosmltrain.k8s.connection import connect
-from chaosmltrain.k8s.guards import DEFAULT_MAX_NODES, Limits
-from chaosmltrain.k8s.holders import Span
-from chaosmltrain.k8s.names import Image, LabelValue, Namespace, Selector, WorkloadName
-from chaosmltrain.k8s.partitions import Addresses
-from chaosmltrain.k8s.plans import Target, plan_nodes, plan_pods, plan_stress
-from chaosmltrain.k8s.stress import Stressed
+from chaosmltrain.activity.arguments import Amount, Count, Percent, Seconds, Whole
+from chaosmltrain.activity.results import Result
+from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.client.names import Image, LabelValue, Namespace, Selector, WorkloadName
+from chaosmltrain.k8s.faults import partitions, stress, strikes
+from chaosmltrain.k8s.faults.guards import DEFAULT_MAX_NODES, Limits
+from chaosmltrain.k8s.faults.partitions import Addresses
+from chaosmltrain.k8s.faults.plans import Target, plan_nodes, plan_pods, plan_stress
+from chaosmltrain.k8s.faults.stress import Stressed
+from chaosmltrain.k8s.faults.timed_containers import Span
 
 __all__ = ["drain_nodes", "kill_workers", "partition_workers", "simulate_preemption", "stress_nodes"]
 

@@ -1,17 +1,17 @@
 """Probes on a training workload and on nodes."""
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Count, Location, Locations, Names, Seconds, Whole, require_among
-from chaosmltrain._results import Result
-from chaosmltrain._waiting import await_result
-from chaosmltrain.k8s import autoscalers
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Count, Location, Locations, Names, Seconds, Whole, require_among
+from chaosmltrain.activity.results import Result
+from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.k8s.audit.model import DEFAULT_PREEMPTIONS, Assumptions
-from chaosmltrain.k8s.connection import connect
-from chaosmltrain.k8s.health import judge_nodes, judge_workload
-from chaosmltrain.k8s.names import Namespace, Selector, WorkloadName
-from chaosmltrain.k8s.nodes import list_nodes
-from chaosmltrain.k8s.workloads import find_workload
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.client.names import Namespace, Selector, WorkloadName
+from chaosmltrain.k8s.workloads import autoscalers
+from chaosmltrain.k8s.workloads.finding import find_workload
+from chaosmltrain.k8s.workloads.health import judge_nodes, judge_workload
+from chaosmltrain.k8s.workloads.nodes import list_nodes
+from chaosmltrain.runs.activities import probe
 
 __all__ = ["autoscaler_health", "nodes_ready", "preemption_readiness", "workload_health"]
 

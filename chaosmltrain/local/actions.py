@@ -8,20 +8,20 @@ from typing import Literal
 
 import psutil
 
-from chaosmltrain._access import Configuration
-from chaosmltrain._activity import activity
-from chaosmltrain._arguments import Count, Location, Seconds, TextMapping, Whole
-from chaosmltrain._errors import Problem
-from chaosmltrain._injection import Injection, fault_action
-from chaosmltrain._results import INCONCLUSIVE, PASS, Result, counted, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.faults.undo import describe_leftovers
+from chaosmltrain.activity.access import Configuration
+from chaosmltrain.activity.arguments import Count, Location, Seconds, TextMapping, Whole
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, counted, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.local import processes
 from chaosmltrain.local.commands import Command, RestartPolicy, require_program, search_path
 from chaosmltrain.local.preemption import end_processes
 from chaosmltrain.local.supervisor import Orders
 from chaosmltrain.local.trainings import Training, Trainings
+from chaosmltrain.runs.activities import activity
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.undo import describe_leftovers
 
 __all__ = ["pause_training", "preempt_training", "start_training", "stop_training"]
 

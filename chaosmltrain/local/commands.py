@@ -7,8 +7,8 @@ import shutil
 import sysconfig
 from typing import Annotated, Any
 
-from chaosmltrain._arguments import boolean, text
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.arguments import boolean, text
+from chaosmltrain.activity.errors import Problem
 
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*(\w+=|exec\s|\.\s)")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`\\]*\"")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.local import processes
 
 

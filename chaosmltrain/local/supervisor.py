@@ -17,8 +17,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from chaosmltrain._files import write_json
 from chaosmltrain.local import processes
+from chaosmltrain.storage.durable import write_json
 
 STATE_FILE = "state.json"
 HOLD_FILE = "hold"

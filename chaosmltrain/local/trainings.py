@@ -16,17 +16,17 @@ from typing import Any
 
 import psutil
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import counted
-from chaosmltrain._signals import shielded
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.jobs import JobState, Witness
-from chaosmltrain.faults.ledger import Change
-from chaosmltrain.faults.runs import Run
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.signals import shielded
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.jobs import JobState, Witness
 from chaosmltrain.local import processes
 from chaosmltrain.local.preemption import end_processes
 from chaosmltrain.local.supervisor import HOLD_FILE, Orders, State, read_state
+from chaosmltrain.runs.ledger import Change
+from chaosmltrain.runs.run import Run
 
 _START_SECONDS = 60
 _SHELL_SECONDS = 0.3

@@ -4,9 +4,9 @@ import signal
 import socket
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import counted
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import counted
 from chaosmltrain.local import processes
 
 _KILL_SECONDS = 30

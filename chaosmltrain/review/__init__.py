@@ -43,7 +43,7 @@ def review(
     wrong argument, or a report that cannot be written, raises `ValueError`.
     """
     # The control imports this package, and needs none of these.
-    from chaosmltrain._errors import Problem
+    from chaosmltrain.activity.errors import Problem
     from chaosmltrain.review.outputs.document import document
     from chaosmltrain.review.reviewing import review_and_write
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.review import wording
 from chaosmltrain.review.outcomes import Verdict
 from chaosmltrain.review.report import UNREADABLE, Check, Figure, Report

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chaosmltrain._results import PASS
+from chaosmltrain.activity.results import PASS
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Json, Record, is_dry, mapping, moment, number, text

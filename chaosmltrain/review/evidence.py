@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, listed
 from chaosmltrain.review import wording
 from chaosmltrain.review.journal import Json, mapping, mappings, number, text
 from chaosmltrain.review.report import NOT_RUN, Attempt, Check, Figure, Restart, Saved, Timings, Training

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain._results import INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS
 from chaosmltrain.review.journal import Journal, Json, Record, mapping, mappings, number, text
 from chaosmltrain.review.outcomes import outcome
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 
 SUMMARY_KEY = "chaosmltrain"
 # Adding a key keeps the version. It rises only when an older release would misjudge the summary.

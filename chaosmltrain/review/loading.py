@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import plain
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import plain
 from chaosmltrain.review import Source
 from chaosmltrain.review.building import build_report
 from chaosmltrain.review.journal import mapping, parse

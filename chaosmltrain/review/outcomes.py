@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Status
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status
 from chaosmltrain.review.journal import Record, mapping, number, text
 
 _REPAIR = "This says nothing about the training. Remove the error, then run the drill again."

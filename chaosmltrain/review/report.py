@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, counted
 from chaosmltrain.review.faults import SeenFault
 from chaosmltrain.review.outcomes import Verdict
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.review import File, Source
 from chaosmltrain.review.baseline import as_baseline, compare
 from chaosmltrain.review.loading import expand, load_report

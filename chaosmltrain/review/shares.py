@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 
 
 def parse_share(name: str, share: float | str, below: float = math.inf) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, counted, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, counted, worst
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Record, is_dry, mapping, mappings, text
 from chaosmltrain.review.outcomes import Verdict, meets_plain_tolerance, outcome

@@ -2,14 +2,14 @@
 
 import pkgutil
 
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.storage.base import Store
 from chaosmltrain.storage.local import LocalStore
 
 # Each takes `(location, access)`. A job's output is a folder with one text file per process lifetime.
 _SCHEMES = {
     "gs": "chaosmltrain.storage.gcs:GcsStore",
-    "k8s": "chaosmltrain.k8s.logs:open_output",
+    "k8s": "chaosmltrain.k8s.workloads.logs:open_output",
     "dataproc": "chaosmltrain.dataproc.logs:open_output",
 }
 _OTHER_SCHEMES = "chaosmltrain.storage.remote:FsspecStore"

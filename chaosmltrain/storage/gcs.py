@@ -11,8 +11,8 @@ from google.cloud import storage  # type: ignore[attr-defined]
 from requests import ConnectionError
 from urllib3.exceptions import HTTPError
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.clients import base_url
 from chaosmltrain.gcp.credentials import credentials

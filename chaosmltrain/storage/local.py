@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.storage.base import Entry, limited
 
 

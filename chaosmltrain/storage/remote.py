@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.storage.base import Entry, limited
 from chaosmltrain.storage.globbing import glob_by_listing
 

@@ -10,11 +10,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from chaosmltrain._results import INCONCLUSIVE, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.jobs import JobState
-from chaosmltrain.faults.ledger import Fault
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.results import INCONCLUSIVE, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.logs.history import History
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.ledger import Fault
+from chaosmltrain.runs.log_watch import LogWatch
 from chaosmltrain.training.comeback import Aftermath, Strike
 from chaosmltrain.training.diagnoses import (
     RELAPSES_OF_A_LOOP,
@@ -24,9 +26,7 @@ from chaosmltrain.training.diagnoses import (
     unconfirmed,
 )
 from chaosmltrain.training.fallback import missed_fallback
-from chaosmltrain.training.history import History
 from chaosmltrain.training.spells import is_spell, points_at_release
-from chaosmltrain.training.watch import LogWatch
 
 # With fewer points during a fault that passes, its beginning and its end are judged as one.
 _POINTS_BETWEEN_SEAMS = 16

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain._results import Result
-from chaosmltrain.faults.jobs import JobState
-from chaosmltrain.faults.ledger import Fault
-from chaosmltrain.training.history import Curve, History
+from chaosmltrain.activity.results import Result
+from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.logs.history import Curve, History
+from chaosmltrain.runs.ledger import Fault
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.ledger import Fault
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.logs.history import History
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.ledger import Fault
+from chaosmltrain.runs.log_watch import LogWatch
 from chaosmltrain.training.comeback import Aftermath
-from chaosmltrain.training.history import History
 from chaosmltrain.training.spells import pace_during
-from chaosmltrain.training.watch import LogWatch
 
 _RATE_POINTS = 500
 _PACE_POINTS = 8

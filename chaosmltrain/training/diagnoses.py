@@ -2,10 +2,10 @@
 
 import time
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, Result, counted, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.jobs import JobState
-from chaosmltrain.faults.ledger import Fault
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, Result, counted, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.runs.ledger import Fault
 from chaosmltrain.training.comeback import Aftermath
 
 # One may be a second preemption, or a group that restarts once more for a late member.

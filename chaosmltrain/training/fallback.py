@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, Result, result
-from chaosmltrain.faults.ledger import Fault
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.training.history import History
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, Result, result
+from chaosmltrain.logs.history import History
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.ledger import Fault
 
 _NO_FALL_BACK = ("not_restarted", "stalled", "exited_early", "restarted_from_scratch")
 _HINT = "Check that a save gets its name only once it is whole, and that a resume tries the one before."

@@ -1,19 +1,19 @@
 """Wait for as many points as a verdict on the loss needs, and give it."""
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.logs.history import Curve
+from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.logs.sources.files import LogReader
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.log_watch import LogWatch
 from chaosmltrain.training.aftermath import await_aftermath
 from chaosmltrain.training.comeback import Aftermath
 from chaosmltrain.training.continuity.verdict import judge_log
-from chaosmltrain.training.history import Curve
-from chaosmltrain.training.logs.reader import LogReader
-from chaosmltrain.training.logs.source import LogSource
 from chaosmltrain.training.progress import await_progress
 from chaosmltrain.training.thinning import thinned_curve
-from chaosmltrain.training.watch import LogWatch
 
 # Catching up could take as long as the training itself, and would change nothing.
 _BEYOND_DOUBT = ("diverged", "old_checkpoint_loaded", "restarted_from_scratch", "steps_skipped")
@@ -27,7 +27,7 @@ def read_reference(locations: tuple[str, ...], watch: LogWatch, access: Access) 
     if set(locations) & set(watch.source.locations):
         raise Problem("`reference` must be the log of another run, not `log` itself.")
     try:
-        history = LogReader(LogSource(locations, watch.source.metric, watch.source.pattern), access).read()
+        history = LogReader(LogQuery(locations, watch.source.metric, watch.source.pattern), access).read()
     except Problem as problem:
         raise Problem(f"`reference` cannot be read: {problem}") from None
     return history.lineage(len(history.attempts))

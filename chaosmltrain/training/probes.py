@@ -4,13 +4,14 @@
 started. The format and the metric are found by content; `metric` and `pattern` override that.
 """
 
-from chaosmltrain._access import Access, Configuration, Secrets
-from chaosmltrain._activity import probe
-from chaosmltrain._arguments import Count, Locations, Regex, Seconds, Whole
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import INCONCLUSIVE, PASS, Result, counted, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.arguments import Count, Locations, Regex, Seconds, Whole
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, counted, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.log_watch import watch_log
 from chaosmltrain.training import costs
 from chaosmltrain.training.aftermath import await_aftermath
 from chaosmltrain.training.comeback import Aftermath
@@ -18,7 +19,6 @@ from chaosmltrain.training.continuity.causes import HINTS
 from chaosmltrain.training.fallback import blame_checkpoint
 from chaosmltrain.training.judging import await_verdict, read_reference
 from chaosmltrain.training.progress import await_progress, steps_gained
-from chaosmltrain.training.watch import watch_log
 
 __all__ = ["loss_continuity", "recovery", "training_progress", "training_summary", "wait_for_step"]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from chaosmltrain._results import FAIL, Result, result
-from chaosmltrain._waiting import Deadline
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.training.history import History
-from chaosmltrain.training.watch import LogWatch
+from chaosmltrain.activity.results import FAIL, Result, result
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.logs.history import History
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.log_watch import LogWatch
 
 
 def steps_gained(history: History, since: int) -> int:

@@ -3,9 +3,9 @@
 from itertools import pairwise
 from statistics import median
 
-from chaosmltrain.faults.ledger import Fault
-from chaosmltrain.faults.runs import current_run
-from chaosmltrain.training.watch import LogWatch
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.ledger import Fault
+from chaosmltrain.runs.log_watch import LogWatch
 
 # Silence means that nothing was trained only if it is this many times longer than usual.
 _SILENT_INTERVALS = 3

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chaosmltrain.training.history import Curve, Floats, History
+from chaosmltrain.logs.history import Curve, Floats, History
 
 _POINTS = 1200
 _LEAST_PER_ATTEMPT = 12

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import chaosmltrain
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.checkpoint.durations import save_seconds
 from chaosmltrain.checkpoint.probes import latest_checkpoint
 from chaosmltrain.storage.births import birth_time

@@ -15,12 +15,12 @@ from pathlib import Path
 import pytest
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain._access import Access
-from chaosmltrain.checkpoint import catalog, reading
+from chaosmltrain.activity.access import Access
 from chaosmltrain.checkpoint.probes import latest_checkpoint
-from chaosmltrain.checkpoint.watch import CheckpointWatch
 from chaosmltrain.faults.actions import mark_fault
 from chaosmltrain.local.actions import preempt_training, start_training
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
+from chaosmltrain.saves import catalog, reading
 from tests.support.checkpoints import dcp_files, safetensors_file, tensorflow_files, torch_file, within, write
 from tests.support.experiments import ROOT
 

@@ -1,7 +1,7 @@
 import pytest
 
-from chaosmltrain._access import Access
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access
+from chaosmltrain.runs.current import current_run
 
 
 @pytest.fixture

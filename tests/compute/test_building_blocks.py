@@ -2,8 +2,8 @@
 
 import pytest
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import GroupRef, read_group, read_members, resize_group
 from chaosmltrain.compute.instances import VmRef, read_vms

@@ -15,7 +15,7 @@ from chaostoolkit.cli import cli
 
 import chaosmltrain
 from chaosmltrain import tolerances
-from chaosmltrain._templates import check_arguments
+from chaosmltrain.drills.templates import check_arguments
 from tests.support.experiments import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]

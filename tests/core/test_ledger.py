@@ -6,10 +6,10 @@ import pytest
 from chaoslib.exceptions import ActivityFailed
 
 import chaosmltrain
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.faults.actions import undo_faults
-from chaosmltrain.faults.ledger import Ledger
 from chaosmltrain.local.actions import pause_training, start_training
+from chaosmltrain.runs.ledger import Ledger
 from tests.support.processes import started
 
 STORED = Path(__file__).parent / "ledger-v1.json"

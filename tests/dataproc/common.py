@@ -1,4 +1,4 @@
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.current import current_run
 from tests.support.google.dataproc_cluster import PRIMARY, SECONDARY
 
 FIRST, LAST = "train-sw-0000", "train-sw-0001"

@@ -7,7 +7,7 @@ from chaoslib.exceptions import ActivityFailed
 from chaosmltrain.dataproc.actions import decommission_workers, preempt_workers
 from chaosmltrain.dataproc.probes import cluster_health
 from chaosmltrain.faults.actions import undo_faults
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.current import current_run
 from tests.dataproc.common import FIRST, LAST, assert_as_found, put
 from tests.support.google.compute import Compute
 from tests.support.google.dataproc import Dataproc

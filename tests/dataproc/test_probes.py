@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.dataproc.probes import autoscaling_policy, cluster_health, job_health
 from chaosmltrain.storage import open_store
 from chaosmltrain.training.probes import training_summary

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from chaosmltrain import _templates
 from chaosmltrain.cli import mltrain
+from chaosmltrain.drills import templates
 from tests.support.chaos import CHAOS
 from tests.support.experiments import ROOT
 
@@ -69,7 +69,7 @@ ANSWERS = {"workload": "jobset/llm", "checkpoints": "gs://runs/llm", "gcp_zone":
 )
 def test_every_scenario_is_the_shipped_experiment_with_the_answers_in_it(tmp_path, path):
     shipped, platform = json.loads(path.read_text()), path.parent.name
-    answers = {name: ANSWERS.get(name, "mine") for name in _templates.missing(platform, shipped, {})}
+    answers = {name: ANSWERS.get(name, "mine") for name in templates.missing(platform, shipped, {})}
     made = new(
         platform, "--scenario", path.stem, *(f"--var={name}={value}" for name, value in answers.items())
     )

@@ -89,9 +89,9 @@ def test_a_missed_budget_is_journalled_with_its_reason(chaos):
 
 def test_a_failed_undo(chaos, tmp_path):
     (tmp_path / "stubborn.py").write_text(
-        "from chaosmltrain._access import Access\n"
-        "from chaosmltrain.faults.ledger import Change\n"
-        "from chaosmltrain.faults.runs import current_run\n"
+        "from chaosmltrain.activity.access import Access\n"
+        "from chaosmltrain.runs.ledger import Change\n"
+        "from chaosmltrain.runs.current import current_run\n"
         "def start_elsewhere():\n"
         "    data = {'token': 'unused', 'host': 'elsewhere'}\n"
         "    current_run().record(Change('local.training', 'started far away', data), Access())\n"

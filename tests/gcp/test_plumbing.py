@@ -4,9 +4,9 @@ import json
 import pytest
 from google.cloud import container_v1
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain._waiting import Deadline
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.gcp.calls import ONCE, Refused, call
 from chaosmltrain.gcp.clients import base_url
 from chaosmltrain.gcp.gke_access import cluster_manager, cluster_path, gke_connection

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaosmltrain.k8s.autoscalers import Target, judge_autoscaler
+from chaosmltrain.k8s.workloads.autoscalers import Target, judge_autoscaler
 
 HEALTHY = {"AbleToScale": "True", "ScalingActive": "True", "ScalingLimited": "False"}
 

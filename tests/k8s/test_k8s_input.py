@@ -5,9 +5,9 @@ import socket
 import pytest
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain._arguments import checked
+from chaosmltrain.activity.arguments import checked
 from chaosmltrain.k8s.actions import drain_nodes, partition_workers, stress_nodes
-from chaosmltrain.k8s.names import Selector
+from chaosmltrain.k8s.client.names import Selector
 from chaosmltrain.k8s.probes import nodes_ready
 
 SECRET = "s3cr3t"

@@ -2,14 +2,14 @@
 
 import pytest
 
-from chaosmltrain._errors import Problem
-from chaosmltrain.k8s.guards import sort_occupants
-from chaosmltrain.k8s.health import judge_workload
-from chaosmltrain.k8s.kinds import KINDS, kind_named
-from chaosmltrain.k8s.kinds.model import Loss
-from chaosmltrain.k8s.nodes import is_spot, slice_note
-from chaosmltrain.k8s.objects import main_container
-from chaosmltrain.k8s.workloads import Workload
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.k8s.client.objects import main_container
+from chaosmltrain.k8s.faults.guards import sort_occupants
+from chaosmltrain.k8s.workloads.finding import Workload
+from chaosmltrain.k8s.workloads.health import judge_workload
+from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named
+from chaosmltrain.k8s.workloads.kinds.model import Loss
+from chaosmltrain.k8s.workloads.nodes import is_spot, slice_note
 from tests.support.operators import SAMPLES, conditions
 
 DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain.training.logs import limits
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.logs import limits
 from tests.support.gcs import gcs  # noqa: F401
 from tests.support.logs import append, checksum, event, everything, read, reader
 

@@ -34,7 +34,7 @@ def test_a_run_of_lines_reads_as_its_lines_do(usual, odd, monkeypatch):
         append("log", "\n")
         history = one_by_one.read()
     # The first piece teaches the reader the line, and later ones are taken as runs.
-    monkeypatch.setattr("chaosmltrain.training.logs.follow._PIECE_BYTES", 1500)
+    monkeypatch.setattr("chaosmltrain.logs.sources.follow._PIECE_BYTES", 1500)
     assert everything(read("log")) == everything(history)
 
 

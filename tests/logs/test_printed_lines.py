@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem
 from tests.support.logs import append, losses, read, steps
 
 # Each shape is printed for three epochs of 60 batches, every tenth, with a restart from step 110 to 70.

@@ -5,13 +5,13 @@ from dataclasses import astuple
 
 import google_crc32c
 
-from chaosmltrain._access import Access
-from chaosmltrain.training.logs.reader import LogReader
-from chaosmltrain.training.logs.source import LogSource
+from chaosmltrain.activity.access import Access
+from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.logs.sources.files import LogReader
 
 
 def reader(*locations, metric=None, pattern=None):
-    return LogReader(LogSource(tuple(map(str, locations)), metric, pattern), Access())
+    return LogReader(LogQuery(tuple(map(str, locations)), metric, pattern), Access())
 
 
 def read(*locations, **options):

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 import chaosmltrain
+from chaosmltrain.evidence.jobs import JobState
 from chaosmltrain.faults.actions import mark_fault
-from chaosmltrain.faults.jobs import JobState
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.runs.current import current_run
 from chaosmltrain.tolerances import recovered_within, throughput_kept
 from chaosmltrain.training.probes import loss_continuity, recovery, training_summary
 from chaosmltrain.training.spells import Spells

@@ -9,10 +9,10 @@ from chaoslib.exceptions import ActivityFailed
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from chaosmltrain._results import plain
+from chaosmltrain.activity.results import plain
+from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.tolerances import loss_continuous
 from chaosmltrain.training.continuity.verdict import judge_log
-from chaosmltrain.training.history import Curve, History
 from chaosmltrain.training.probes import loss_continuity, recovery
 
 STEPS = np.arange(1, 601)

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.checkpoint.damage.harm import Damage
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from chaosmltrain._access import Access
-from chaosmltrain._errors import Missing, Problem
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.checkpoint.damage.harm import Damage, Harm
 from chaosmltrain.gcp.calls import ONCE, Refused, call
 from chaosmltrain.storage.gcs import GcsStore

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._files import sync_folder
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.checkpoint.damage.harm import Damage
-from chaosmltrain.checkpoint.digests import digest
-from chaosmltrain.checkpoint.reading import Reader
+from chaosmltrain.saves.digests import digest
+from chaosmltrain.saves.reading import Reader
 from chaosmltrain.storage.base import Entry
+from chaosmltrain.storage.durable import sync_folder
 from chaosmltrain.storage.local import LocalStore, version_of
 
 _CHUNK_BYTES = 1 << 20

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain.checkpoint import names
-from chaosmltrain.checkpoint.catalog import survey
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.checkpoint.damage.harm import Damage, Harm, Mode
-from chaosmltrain.checkpoint.formats.facts import part_named
-from chaosmltrain.checkpoint.model import Checkpoint, Survey
-from chaosmltrain.checkpoint.watch import CheckpointWatch, identity
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, identity
+from chaosmltrain.saves import names
+from chaosmltrain.saves.catalog import survey
+from chaosmltrain.saves.formats.facts import part_named
+from chaosmltrain.saves.model import Checkpoint, Survey
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry, Store
 

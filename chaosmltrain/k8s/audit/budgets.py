@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import counted, listed
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import counted, listed
 from chaosmltrain.k8s.audit.fields import Document, Edit
 from chaosmltrain.k8s.audit.model import BLOCKED_DRAIN, ERROR, Finding, Inventory, Remark, Subject, Unchecked
-from chaosmltrain.k8s.objects import Object, is_finished, labels_of
+from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of
 
 _BUDGET = "PodDisruptionBudget"
 # Their pods' owners have the scale subresource, from which the controller learns how many there should be.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain.k8s.objects import Object, dig
+from chaosmltrain.k8s.client.objects import Object, dig
 
 Path = tuple[str | int, ...]
 

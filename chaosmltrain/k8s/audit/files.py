@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.k8s.audit.fields import Document, Path
 
 _SUFFIXES = (".yaml", ".yml", ".json")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from chaosmltrain._results import counted, listed
+from chaosmltrain.activity.results import counted, listed
 from chaosmltrain.k8s.audit.fields import Edit, Field
 from chaosmltrain.k8s.audit.model import (
     BUDGET_USED_UP,
@@ -16,7 +16,8 @@ from chaosmltrain.k8s.audit.model import (
     Subject,
     Unchecked,
 )
-from chaosmltrain.k8s.kinds.batch import (
+from chaosmltrain.k8s.client.objects import Object, dig
+from chaosmltrain.k8s.workloads.kinds.batch import (
     action_on_exit,
     failure_action,
     is_about_disruption,
@@ -24,7 +25,6 @@ from chaosmltrain.k8s.kinds.batch import (
     job_width,
     jobset_action,
 )
-from chaosmltrain.k8s.objects import Object, dig
 
 _FREE_RESTART = {"action": "RestartJobSetAndIgnoreMaxRestarts", "onJobFailureReasons": ["PodFailurePolicy"]}
 _PEERS = "the other ranks, which usually crash when a peer is lost"

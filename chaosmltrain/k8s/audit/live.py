@@ -1,11 +1,11 @@
 """Read a workload from a cluster, with the budgets, claims and volumes around it."""
 
-from chaosmltrain.k8s.api import ApiError, Cluster, Resource
 from chaosmltrain.k8s.audit.fields import Document
 from chaosmltrain.k8s.audit.model import Inventory, Subject
 from chaosmltrain.k8s.audit.subjects import subject_of
-from chaosmltrain.k8s.objects import Object, dig
-from chaosmltrain.k8s.workloads import find_workload
+from chaosmltrain.k8s.client.api import ApiError, Cluster, Resource
+from chaosmltrain.k8s.client.objects import Object, dig
+from chaosmltrain.k8s.workloads.finding import find_workload
 
 _RESOURCES = {
     "PodDisruptionBudget": Resource("policy/v1", "poddisruptionbudgets"),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Final, Literal
 
 from chaosmltrain.k8s.audit.fields import Document, Edit, Field
-from chaosmltrain.k8s.kinds.model import Kind
-from chaosmltrain.k8s.objects import Object
+from chaosmltrain.k8s.client.objects import Object
+from chaosmltrain.k8s.workloads.kinds.model import Kind
 
 SHELL = "shell_swallows_sigterm"
 NO_BUDGET = "no_restart_budget"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chaosmltrain._results import counted
+from chaosmltrain.activity.results import counted
 from chaosmltrain.k8s.audit.fields import Edit, Field
 from chaosmltrain.k8s.audit.jobs import check_job, check_jobset, short_budget
 from chaosmltrain.k8s.audit.model import ERROR, NO_BUDGET, WARNING, Finding, Remark, Subject, Unchecked

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import require_among
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import Result, listed
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import require_among
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import Result, listed
 from chaosmltrain.checkpoint.durations import save_seconds
 from chaosmltrain.k8s.audit.fields import Document
 from chaosmltrain.k8s.audit.live import read_live
@@ -15,8 +15,8 @@ from chaosmltrain.k8s.audit.model import CHECKS, Assumptions, Inventory, Subject
 from chaosmltrain.k8s.audit.shapes import require_shape
 from chaosmltrain.k8s.audit.subjects import kind_of, subject_of
 from chaosmltrain.k8s.audit.verdict import remarks_on, sum_up
-from chaosmltrain.k8s.connection import connect
-from chaosmltrain.k8s.kinds import KINDS, kind_named
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named
 
 _RUNTIMES = ("TrainingRuntime", "ClusterTrainingRuntime")
 _ALSO_READ = (*_RUNTIMES, "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")

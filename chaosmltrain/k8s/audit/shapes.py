@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.k8s.audit.fields import Field
 
 _NUMBERS = (

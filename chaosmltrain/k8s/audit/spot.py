@@ -1,8 +1,8 @@
 """What a pod's placement says about Spot nodes."""
 
 from chaosmltrain.k8s.audit.model import Role
-from chaosmltrain.k8s.nodes import is_spot
-from chaosmltrain.k8s.objects import Object
+from chaosmltrain.k8s.client.objects import Object
+from chaosmltrain.k8s.workloads.nodes import is_spot
 
 # By a word in the placement: the seconds that a pod gets, and who gives them. The first match counts.
 _GRACE = (

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.k8s.audit.fields import Document, Field
 from chaosmltrain.k8s.audit.model import Inventory, Role, Subject
-from chaosmltrain.k8s.kinds import KINDS
-from chaosmltrain.k8s.kinds.model import Group, Kind
-from chaosmltrain.k8s.objects import Object, dig, main_container
+from chaosmltrain.k8s.client.objects import Object, dig, main_container
+from chaosmltrain.k8s.workloads.kinds import KINDS
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind
 
 # By kind, the label that its controller gives each pod for its role.
 _ROLE_LABELS = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
 from chaosmltrain.k8s.audit.budgets import check_budgets
 from chaosmltrain.k8s.audit.grace import check_grace
 from chaosmltrain.k8s.audit.model import (

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from chaosmltrain.k8s.audit.model import Inventory, Subject
-from chaosmltrain.k8s.objects import Object, dig
+from chaosmltrain.k8s.client.objects import Object, dig
 
 _NETWORK_SOURCES = {"nfs", "cephfs", "glusterfs", "iscsi", "rbd", "fc", "portworxVolume"}
 _NETWORK_SOURCES |= {"gcePersistentDisk", "awsElasticBlockStore", "azureDisk", "azureFile"}

@@ -8,16 +8,16 @@ from typing import Any
 
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain._access import Access
-from chaosmltrain._arguments import Location, Locations, checked
-from chaosmltrain._errors import Missing, Problem
-from chaosmltrain.checkpoint.catalog import survey
-from chaosmltrain.checkpoint.model import NO_WEIGHTS, UNKNOWN, Layout
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import Location, Locations, checked
+from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.checkpoint.probes import latest_checkpoint, list_checkpoints
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.redaction import Redactor
+from chaosmltrain.runs.log_watch import watch_log
+from chaosmltrain.saves.catalog import survey
+from chaosmltrain.saves.model import NO_WEIGHTS, UNKNOWN, Layout
 from chaosmltrain.training.probes import loss_continuity, recovery, training_summary
-from chaosmltrain.training.watch import watch_log
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class _NoSuchPlace(Missing):
 def inspect_paths(paths: Sequence[str], options: Options) -> Inspection:
     """The paths are of one training, so logs of one format and metric are read as one."""
     same_log: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-    shelves, unreadable = [], []
+    folders, unreadable = [], []
     for path in dict.fromkeys(paths):
         kind = _or_error(_kind_of_log, path, options)
-        shelf = _or_error(_shelf, path, options)
+        folder = _or_error(_checkpoints_in, path, options)
         if isinstance(kind, tuple):
             same_log[kind].append(path)
-        if isinstance(shelf, dict):
-            shelves.append(shelf)
-        if reason := _why_unreadable([found for found in (kind, shelf) if isinstance(found, Exception)]):
+        if isinstance(folder, dict):
+            folders.append(folder)
+        if reason := _why_unreadable([found for found in (kind, folder) if isinstance(found, Exception)]):
             unreadable.append({"path": path, "reason": reason})
     logs = []
     for group in same_log.values():
@@ -64,7 +64,7 @@ def inspect_paths(paths: Sequence[str], options: Options) -> Inspection:
         else:
             unreadable.append({"path": ", ".join(group), "reason": str(log)})
     clean = Redactor().clean
-    return Inspection(clean(list(paths)), clean(logs), clean(shelves), clean(unreadable))
+    return Inspection(clean(list(paths)), clean(logs), clean(folders), clean(unreadable))
 
 
 def _or_error(look: Callable[..., Any], *arguments: Any) -> Any:
@@ -98,7 +98,7 @@ def _log(paths: list[str], options: Options) -> Json:
     }
 
 
-def _shelf(path: str, options: Options) -> Json:
+def _checkpoints_in(path: str, options: Options) -> Json:
     try:
         listed = list_checkpoints(path, **options.checkpoints)
     except ActivityFailed:

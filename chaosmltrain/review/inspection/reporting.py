@@ -1,6 +1,6 @@
 """From what some paths hold to a report. Pure."""
 
-from chaosmltrain._results import INCONCLUSIVE, PASS, Result
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result
 from chaosmltrain.review import evidence
 from chaosmltrain.review.inspection.finding import Inspection
 from chaosmltrain.review.journal import Json
@@ -10,7 +10,7 @@ from chaosmltrain.review.verdict import leading
 
 
 def report_of(found: Inspection) -> Report:
-    results = [log["continuity"] for log in found.logs] + [shelf["latest"] for shelf in found.checkpoints]
+    results = [log["continuity"] for log in found.logs] + [folder["latest"] for folder in found.checkpoints]
     verdicts = [_verdict(result) for result in results]
     problems = [verdict for verdict in verdicts if verdict.status != PASS]
     if found.unreadable:
@@ -36,11 +36,11 @@ def report_of(found: Inspection) -> Report:
         notes=tuple(f"{n} paths were read as one log. Inspect separate runs one at a time." for n in joined),
         checks=(
             *(check for log in logs for check in _log_checks(log)),
-            *map(_shelf_check, found.checkpoints),
+            *map(_checkpoints_check, found.checkpoints),
         ),
         figures=evidence.figures(logs[0]["recovery"]) if logs else (),
         training=evidence.training(logs[0]["continuity"]) if logs else None,
-        checkpoints=evidence.checkpoints([{"checkpoints": shelf["all"]} for shelf in found.checkpoints]),
+        checkpoints=evidence.checkpoints([{"checkpoints": folder["all"]} for folder in found.checkpoints]),
     )
 
 
@@ -60,5 +60,5 @@ def _log_checks(log: Json) -> list[Check]:
     ]
 
 
-def _shelf_check(shelf: Json) -> Check:
-    return _check(shelf["path"], "checkpoints", shelf["latest"])
+def _checkpoints_check(folder: Json) -> Check:
+    return _check(folder["path"], "checkpoints", folder["latest"])

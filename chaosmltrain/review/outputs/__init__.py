@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from chaosmltrain._errors import Problem
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.review import File
 from chaosmltrain.review.report import Report
 

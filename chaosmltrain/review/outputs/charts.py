@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from chaosmltrain._results import FAIL, PASS
+from chaosmltrain.activity.results import FAIL, PASS
 from chaosmltrain.review import wording
 from chaosmltrain.review.outputs.scales import Scale
 from chaosmltrain.review.report import ENDINGS, Attempt, Report, Restart, Training

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from chaosmltrain import __version__
-from chaosmltrain._results import plain
+from chaosmltrain.activity.results import plain
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.report import Forecast, Report, overall
 from chaosmltrain.review.wording import FIGURES, OUTLOOKS

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from chaosmltrain._results import FAIL, PASS
+from chaosmltrain.activity.results import FAIL, PASS
 from chaosmltrain.review.report import NOT_RUN, Check, Report
 from chaosmltrain.review.wording import PHASES
 

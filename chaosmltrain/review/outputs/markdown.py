@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.review import wording
 from chaosmltrain.review.report import NOT_RUN, UNREADABLE, Forecast, Report, overall
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.review import wording
 from chaosmltrain.review.report import Forecast, Report, overall
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from chaosmltrain._results import time_span
+from chaosmltrain.activity.results import time_span
 from chaosmltrain.review.report import ENDINGS, Report
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chaosmltrain._results import PASS, time_span
+from chaosmltrain.activity.results import PASS, time_span
 from chaosmltrain.review import wording
 from chaosmltrain.review.report import Forecast, Input, Outlook, Report
 from chaosmltrain.review.spot.inputs import gather

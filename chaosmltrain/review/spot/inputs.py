@@ -1,6 +1,6 @@
 """Each input of a forecast is the user's or the drill's. None has a default. Pure."""
 
-from chaosmltrain._results import time_span
+from chaosmltrain.activity.results import time_span
 from chaosmltrain.review.report import Input, Report
 from chaosmltrain.review.spot.terms import DAY, Terms, flag
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain._arguments import Count, Seconds, checked
-from chaosmltrain._errors import Problem
-from chaosmltrain._results import listed
+from chaosmltrain.activity.arguments import Count, Seconds, checked
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import listed
 from chaosmltrain.review.shares import parse_share
 
 DAY = 86400

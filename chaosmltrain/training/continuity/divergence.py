@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from chaosmltrain.logs.history import Curve
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import POINTS_JUDGED, Outcome, Seam, failed, finite, passed
-from chaosmltrain.training.history import Curve
 
 # Mixed precision overflows now and then, and carries on.
 _LASTING_POINTS = 3

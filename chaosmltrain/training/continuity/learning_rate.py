@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from chaosmltrain.logs.history import Curve, Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import (
     POINTS_JUDGED,
@@ -12,7 +13,6 @@ from chaosmltrain.training.continuity.seam import (
     shared,
     skipped,
 )
-from chaosmltrain.training.history import Curve, Floats
 
 CAUSE = "lr_schedule_reset"
 _RECENT_POINTS = 20

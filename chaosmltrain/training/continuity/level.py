@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from chaosmltrain.logs.history import Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, name_points, passed, skipped
-from chaosmltrain.training.history import Floats
 
 POINTS_BEFORE = 8
 POINTS_AFTER = 5

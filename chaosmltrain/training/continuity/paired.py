@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from chaosmltrain._results import counted
+from chaosmltrain.activity.results import counted
+from chaosmltrain.logs.history import Curve, Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, name_points, passed, shared, skipped
-from chaosmltrain.training.history import Curve, Floats
 
 # Some trainers average their first two points after a resume wrongly.
 MISLOGGED_POINTS = 2

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from chaosmltrain.logs.history import Curve, Floats
 from chaosmltrain.training.continuity import learning_rate, level, paired, statistics
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, finite, passed, shared, skipped
-from chaosmltrain.training.history import Curve, Floats
 
 POINTS = 5
 _LEARNED_POINTS = 20

@@ -8,9 +8,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from chaosmltrain.logs.history import Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, passed, skipped
-from chaosmltrain.training.history import Floats
 
 POINTS_AFTER = 12
 _SEARCHED_POINTS = 20_000

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from chaosmltrain.logs.history import Curve, Floats
 from chaosmltrain.training.continuity import statistics
-from chaosmltrain.training.history import Curve, Floats
 
 # A broken resume shows at once and then heals, so no check looks further than this past a restart.
 POINTS_JUDGED = 128

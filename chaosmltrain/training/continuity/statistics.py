@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from chaosmltrain.training.history import Floats
+from chaosmltrain.logs.history import Floats
 
 _OUTLIER_SIGMAS = 4
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain._results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.training.continuity import (
     divergence,
     learning_rate,
@@ -16,7 +17,6 @@ from chaosmltrain.training.continuity import (
 )
 from chaosmltrain.training.continuity.causes import CONSEQUENCES, HINTS
 from chaosmltrain.training.continuity.seam import POINTS_JUDGED, Outcome, Seam, passed, skipped
-from chaosmltrain.training.history import Curve, History
 
 _LONG_RUN_POINTS = 50_000
 

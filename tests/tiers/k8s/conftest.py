@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from chaosmltrain.faults import runs
+from chaosmltrain.runs import current
 from tests.tiers.k8s.rig.admin import Admin
 from tests.tiers.k8s.rig.cluster import OwnCluster, own_cluster
 from tests.tiers.k8s.rig.proxy import proxy_to
@@ -52,7 +52,7 @@ def space(cluster, rendered_deploy, tmp_path, monkeypatch, isolated):
     space = Space(cluster, rendered_deploy, tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(space.kubeconfig))
     yield space
-    runs.current_run().close()
+    current.current_run().close()
     space.close()
     if isinstance(cluster, OwnCluster):
         cluster.restore_nodes()
@@ -66,4 +66,4 @@ def proxy(cluster, space):
     with proxy_to(cluster, space.token) as server:
         yield server
         # The undo takes the road that the fault took.
-        runs.current_run().close()
+        current.current_run().close()

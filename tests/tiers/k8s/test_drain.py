@@ -7,9 +7,9 @@ import pytest
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.faults.actions import undo_faults
-from chaosmltrain.faults.runs import current_run
 from chaosmltrain.k8s.actions import drain_nodes, kill_workers, simulate_preemption
 from chaosmltrain.k8s.probes import nodes_ready
+from chaosmltrain.runs.current import current_run
 from tests.support.experiments import activity, experiment
 from tests.tiers.k8s.rig.admin import path_of
 from tests.tiers.k8s.rig.cluster import SPOT_POOL

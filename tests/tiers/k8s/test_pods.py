@@ -3,10 +3,10 @@
 import pytest
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain._access import Access
-from chaosmltrain.faults.runs import current_run
+from chaosmltrain.activity.access import Access
 from chaosmltrain.k8s.actions import kill_workers, simulate_preemption
 from chaosmltrain.k8s.probes import nodes_ready, workload_health
+from chaosmltrain.runs.current import current_run
 from chaosmltrain.storage import open_store
 from chaosmltrain.training.probes import training_summary
 from tests.tiers.k8s.rig.admin import path_of

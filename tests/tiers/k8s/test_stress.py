@@ -10,8 +10,8 @@ import pytest
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.faults.actions import undo_faults
-from chaosmltrain.faults.runs import current_run
 from chaosmltrain.k8s.actions import stress_nodes
+from chaosmltrain.runs.current import current_run
 from tests.support.experiments import activity, experiment, shipped
 from tests.tiers.k8s.rig import image
 from tests.tiers.k8s.rig.space import eventually, node_of

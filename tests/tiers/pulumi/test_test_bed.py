@@ -10,9 +10,9 @@ from chaoslib import merge_vars
 from chaoslib.configuration import load_configuration
 from google.cloud import dataproc_v1
 
-from chaosmltrain import _templates
-from chaosmltrain._access import Access
+from chaosmltrain.activity.access import Access
 from chaosmltrain.dataproc.probes import autoscaling_policy
+from chaosmltrain.drills import templates
 from chaosmltrain.gcp.gke_access import cluster_path
 from chaosmltrain.k8s.probes import preemption_readiness
 from tests.support.experiments import ROOT
@@ -56,12 +56,12 @@ def test_an_output_is_a_var_file_for_each_experiment(stack, platform):
     Path("vars.json").write_text(json.dumps(stack["outputs"][platform]))
     variables, _ = merge_vars(var_files=["vars.json"])
     declared = set()
-    for scenario in _templates.scenarios(platform):
-        experiment = _templates.load(platform, scenario)
+    for scenario in templates.scenarios(platform):
+        experiment = templates.load(platform, scenario)
         declared |= experiment["configuration"].keys()
-        assert _templates.missing(platform, experiment, variables) == []
+        assert templates.missing(platform, experiment, variables) == []
         experiment["configuration"] = load_configuration(experiment["configuration"], dict(variables))
-        _templates.check_arguments(experiment)
+        templates.check_arguments(experiment)
     assert variables
     assert variables.keys() <= declared
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from chaosmltrain.faults import runs
+from chaosmltrain.runs import current
 from tests.support.google.compute import Compute, Machine
 from tests.support.google.gke import Gke
 from tests.support.google.keys import service_account
@@ -69,5 +69,5 @@ def gke(machines, space, tmp_path, monkeypatch):
             monkeypatch.setenv("KUBECONFIG", "/nonexistent")
             yield gke
             gke.proceed.set()
-            runs.current_run().close()
+            current.current_run().close()
             compute.settle()

@@ -1,0 +1,1 @@
+"""What every activity is made of: argument types, deadlines, signals, errors and results."""

@@ -1,0 +1,76 @@
+"""Every wait has a deadline and says what it is waiting for."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import PASS, Result
+from chaosmltrain.activity.signals import should_stop
+
+logger = logging.getLogger("chaostoolkit.mltrain")
+
+_REPORT_EVERY_SECONDS = 10.0
+_NAP_SECONDS = 0.2
+_SLOWEST_POLL_SECONDS = 3.0
+
+
+class Deadline:
+    """One time budget, which several waits in a row may share."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._start = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self.seconds - self.elapsed)
+
+    def polls(self, awaited: str | Callable[[], str], every: float = 0.1) -> Iterator[None]:
+        """Yield at once, then every `every` seconds, and a last time when the deadline has come."""
+        reported = self.elapsed
+        while True:
+            expired = self.remaining == 0
+            yield
+            if expired:
+                return
+            if self.elapsed - reported >= _REPORT_EVERY_SECONDS:
+                reported = self.elapsed
+                text = awaited if isinstance(awaited, str) else awaited()
+                logger.info("Waiting for %s (%.0f s of %g s)", text, self.elapsed, self.seconds)
+            self.sleep(every)
+
+    def sparse_polls(self, awaited: str | Callable[[], str]) -> Iterator[None]:
+        """Like `polls`, but ever further apart, to spare a service's quota."""
+        start = self.elapsed
+        for _ in self.polls(awaited):
+            yield
+            self.sleep(min(_SLOWEST_POLL_SECONDS, (self.elapsed - start) / 10))
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, but not past the deadline or an interruption of the run."""
+        end = time.monotonic() + min(seconds, self.remaining)
+        while (left := end - time.monotonic()) > 0:
+            if should_stop():
+                raise Problem("The run was interrupted.")
+            time.sleep(min(left, _NAP_SECONDS))
+
+
+def await_result(
+    look: Callable[[], Result], timeout: float, final: Callable[[Result], bool] = lambda found: False
+) -> Result:
+    """A health probe's loop: the first result that passes or is `final`, or else the last."""
+    found: Result = {}
+
+    def awaited() -> str:
+        return f"this to change: {found['reason'].rstrip('.')}"
+
+    for _ in Deadline(timeout).sparse_polls(awaited):
+        found = look()
+        if found["status"] == PASS or final(found):
+            break
+    return found

@@ -1,0 +1,1 @@
+"""A target and a scenario make an experiment."""

@@ -1,0 +1,1 @@
+"""Pure: what a run observed, and the timeline that follows from it."""

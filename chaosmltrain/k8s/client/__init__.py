@@ -1,0 +1,1 @@
+"""Reach one cluster, and read what it answers."""

@@ -1,0 +1,46 @@
+"""Ask the API server what is allowed, before the first change."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.k8s.client.api import Cluster, Resource, in_parallel
+from chaosmltrain.k8s.client.objects import Object, dig, namespace_of
+
+_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+
+
+class Permission(NamedTuple):
+    verb: str
+    # Of the core group, with its subresource: "pods/eviction".
+    resource: str
+    ns: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.verb, self.resource, self.name, self.ns and f"in {self.ns}"]))
+
+
+def on_pods(pods: Iterable[Object], *needs: tuple[str, str]) -> list[Permission]:
+    """Each verb and resource, in each namespace that holds one of the pods."""
+    return [
+        Permission(verb, resource, ns)
+        for ns in sorted(set(map(namespace_of, pods)))
+        for verb, resource in needs
+    ]
+
+
+def require_permissions(cluster: Cluster, needs: Iterable[Permission]) -> None:
+    """Refuse, naming all that is missing."""
+
+    def allowed(need: Permission) -> bool:
+        resource, _, subresource = need.resource.partition("/")
+        asked = {"verb": need.verb, "resource": resource, "subresource": subresource}
+        spec = {"resourceAttributes": {**asked, "namespace": need.ns, "name": need.name}}
+        return bool(dig(cluster.call("POST", _REVIEWS.path(), {"spec": spec}), "status", "allowed"))
+
+    needs = list(dict.fromkeys(needs))
+    answers = in_parallel(allowed, needs)
+    if missing := [str(need) for need, granted in zip(needs, answers, strict=True) if not granted]:
+        raise Problem(f"Refusing to start without these Kubernetes permissions: {listed(missing, '; ')}.")

@@ -1,0 +1,1 @@
+"""Plan a fault on a cluster, carry it out and undo it."""

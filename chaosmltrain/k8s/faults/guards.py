@@ -1,0 +1,142 @@
+"""The blast-radius rules. Each refusal names the argument that overrides it."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import counted, listed
+from chaosmltrain.k8s.client.api import ApiError, Cluster, Resource
+from chaosmltrain.k8s.client.objects import (
+    Object,
+    controller_of,
+    dig,
+    full_name,
+    is_finished,
+    labels_of,
+    name_of,
+    namespace_of,
+    uid_of,
+    uses_accelerator,
+)
+from chaosmltrain.k8s.workloads.finding import Workload, owner_names, owners_of
+from chaosmltrain.k8s.workloads.kinds.model import Loss
+from chaosmltrain.k8s.workloads.nodes import is_spot
+
+DEFAULT_MAX_NODES = 3
+
+_DAEMONSETS = Resource("apps/v1", "daemonsets")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_nodes: int = DEFAULT_MAX_NODES
+    allow_on_demand: bool = False
+    allow_shared_nodes: bool = False
+    allow_no_restart: bool = False
+    allow_ownerless: bool = False
+
+
+@dataclass
+class Occupants:
+    """The pods of some nodes, sorted as `kubectl drain --ignore-daemonsets --delete-emptydir-data` does."""
+
+    to_remove: list[Object] = field(default_factory=list)
+    # Why, by the pod's full name.
+    left_alone: dict[str, str] = field(default_factory=dict)
+    # Those of `to_remove` that nothing would bring back.
+    ownerless: list[Object] = field(default_factory=list)
+    has_runner: bool = False
+
+
+def sort_occupants(cluster: Cluster, pods: Sequence[Object]) -> Occupants:
+    found = Occupants()
+    for pod in pods:
+        owner = controller_of(pod)
+        daemon = owner is not None and owner["kind"] == "DaemonSet"
+        if dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror") is not None:
+            found.left_alone[full_name(pod)] = "it is a mirror pod"
+        elif is_finished(pod):
+            found.to_remove.append(pod)
+        elif is_runner(pod):
+            found.left_alone[full_name(pod)] = "it runs this experiment"
+            found.has_runner = True
+        elif owner and daemon and _daemonset_exists(cluster, namespace_of(pod), owner["name"]):
+            found.left_alone[full_name(pod)] = "a DaemonSet runs it"
+        else:
+            found.to_remove.append(pod)
+            found.ownerless += [pod] if daemon or owner is None else []
+    return found
+
+
+def _daemonset_exists(cluster: Cluster, ns: str, name: str) -> bool:
+    try:
+        return cluster.get(_DAEMONSETS.path(ns, name)) is not None
+    except ApiError as error:
+        if error.status == 403:
+            return True
+        raise
+
+
+def is_runner(pod: Object) -> bool:
+    return socket.gethostname() == (dig(pod, "spec", "hostname") or name_of(pod)[:63].rstrip("-."))
+
+
+def _job_of(pod: Object) -> tuple[str, str]:
+    named = [name for _, name in owner_names(pod)]
+    owner = labels_of(pod).get("ray.io/cluster") or dig(controller_of(pod), "name") or name_of(pod)
+    return namespace_of(pod), named[0] if named else owner
+
+
+def spot_refusal(node: Object, limits: Limits) -> str | None:
+    if is_spot(node) or limits.allow_on_demand:
+        return None
+    return f"{name_of(node)} is not a Spot or preemptible node (set `allow_on_demand`)"
+
+
+def ownerless_refusal(pods: Sequence[Object], limits: Limits) -> str | None:
+    if not pods or limits.allow_ownerless:
+        return None
+    return f"no controller would bring back {listed(map(full_name, pods))} (set `allow_ownerless`)"
+
+
+def node_refusal(node: Object, occupants: Occupants, own: set[str] | None, limits: Limits) -> str | None:
+    """Why this node may not be taken. `own` holds the UIDs of the workload's pods, if one is named."""
+    name = name_of(node)
+    if refusal := spot_refusal(node, limits):
+        return refusal
+    if not limits.allow_shared_nodes:
+        if occupants.has_runner or socket.gethostname() == name:
+            return f"{name} also runs this experiment (set `allow_shared_nodes`)"
+        accelerated = [pod for pod in occupants.to_remove if not is_finished(pod) and uses_accelerator(pod)]
+        others = [pod for pod in accelerated if uid_of(pod) not in (own or ())]
+        # With no workload named, one job on the node is the one that is meant.
+        if len(set(map(_job_of, others))) > (1 if own is None else 0):
+            names = listed(map(full_name, others))
+            return f"{name} also hosts another job's accelerator pods, {names} (set `allow_shared_nodes`)"
+    refusal = ownerless_refusal(occupants.ownerless, limits)
+    return refusal and f"on {name}, {refusal}"
+
+
+def require_within_cap(nodes: int, limits: Limits) -> None:
+    if nodes > limits.max_nodes:
+        raise Problem(f"Refusing to touch {counted(nodes, 'node')}, over `max_nodes` ({limits.max_nodes}).")
+
+
+def require_restart_left(
+    cluster: Cluster, workload: Workload | None, pods: Sequence[Object], loss: Loss, limits: Limits
+) -> None:
+    """Refuse a loss that would end a job for good: the workload, whose `pods` these are, or a bystander."""
+    if limits.allow_no_restart:
+        return
+    own = set(map(uid_of, pods)) if workload and workload.kind else set()
+    live = [pod for pod in loss.pods if not is_finished(pod)]
+    others = owners_of(cluster, [pod for pod in live if uid_of(pod) not in own])
+    jobs = [(owner, lost, lost) for owner, lost in others]
+    if workload and (lost := [pod for pod in live if uid_of(pod) in own]):
+        jobs.insert(0, (workload, list(pods), lost))
+    for job, members, lost in jobs:
+        if why := job.fatal(members, Loss(lost, loss.disruption)):
+            raise Problem(
+                f"Refusing to end {job} in {job.ns} for good: {why}. Set `allow_no_restart` to go ahead."
+            )

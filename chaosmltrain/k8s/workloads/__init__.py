@@ -1,0 +1,1 @@
+"""Find a workload, judge its health and follow its output."""

@@ -1,0 +1,171 @@
+"""Find a workload and its pods in a cluster."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.results import listed
+from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel
+from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of, name_of, namespace_of
+from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named
+from chaosmltrain.k8s.workloads.kinds.model import (
+    Group,
+    Kind,
+    Loss,
+    Place,
+    Restarts,
+    State,
+    number_in,
+    unlimited,
+)
+
+_RANK_LABELS = (
+    "batch.kubernetes.io/job-completion-index",
+    "training.kubeflow.org/replica-index",
+    "apps.kubernetes.io/pod-index",
+)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A workload as it was when read. With no `kind`, it is the pods that the selector `name` matches."""
+
+    cluster: Cluster
+    ns: str
+    name: str
+    kind: Kind | None
+    manifest: Object
+    # The object whose spec lays out the pods: the manifest itself, except for a TrainJob.
+    layout: Object
+
+    def __str__(self) -> str:
+        return f"{self.kind.name.lower()}/{self.name}" if self.kind else f"the selection {self.name}"
+
+    def reread(self) -> "Workload":
+        current = _read(self.cluster, self.kind, self.ns, self.name) if self.kind else self
+        if current is None:
+            raise Missing(f"{self} no longer exists in {self.ns}.")
+        return current
+
+    def pods(self, fields: str | None = None, output: bool = False) -> list[Object]:
+        """Its pods; with `output`, those that print what the training logs."""
+        selector = self.name
+        if self.kind:
+            select = (output and self.kind.output_selector) or self.kind.selector
+            selector = select(self.manifest) if select else f"{self.kind.name_label}={self.name}"
+        return list(self.cluster.items(PODS.path(self.ns), selector, fields)) if selector else []
+
+    @property
+    def state(self) -> State:
+        return self.kind.state(self.manifest) if self.kind else State("running")
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return self.kind.groups(self.layout) if self.kind else []
+
+    def place(self, pod: Object) -> Place:
+        if self.kind:
+            return self.kind.place(self.layout, pod)
+        numbers = (number_in(pod, label) for label in _RANK_LABELS)
+        role = labels_of(pod).get("training.kubeflow.org/replica-type", "worker").lower()
+        return Place(role, next((number for number in numbers if number is not None), None))
+
+    def rank(self, pod: Object) -> int | None:
+        """Counted through the roles in their order."""
+        role, number = self.place(pod)
+        roles = [group.role for group in self.groups]
+        earlier = self.groups[: roles.index(role)] if role in roles else []
+        return None if number is None else number + sum(group.replicas for group in earlier)
+
+    def restarts(self, pods: Sequence[Object]) -> Restarts:
+        return (self.kind.restarts if self.kind else unlimited)(self.layout, pods)
+
+    def fatal(self, pods: Sequence[Object], loss: Loss) -> str | None:
+        return self.kind.fatal(self.layout, self.restarts(pods), loss) if self.kind else None
+
+    def narrow(self, pods: Sequence[Object], role: str | None, rank: int | None) -> list[Object]:
+        """With a `role`, `rank` counts within it."""
+        chosen = list(pods)
+        if role is not None:
+            label = (self.kind and self.kind.role_label) or ""
+            chosen = [
+                p for p in chosen if role.lower() in (self.place(p).role.lower(), labels_of(p).get(label))
+            ]
+        if rank is None:
+            return chosen
+        numbers = [self.rank(pod) if role is None else self.place(pod).number for pod in chosen]
+        alone = sum(not is_finished(pod) for pod in chosen) <= 1 and sum(g.replicas for g in self.groups) <= 1
+        unranked = 0 if alone else None
+        return [p for p, n in zip(chosen, numbers, strict=True) if (unranked if n is None else n) == rank]
+
+
+def find_workload(
+    cluster: Cluster, ns: str, workload: str | None, label_selector: str | None = None
+) -> Workload:
+    """Takes checked arguments. For an unknown workload it raises `Missing`, and lists those that exist."""
+    if workload and label_selector:
+        raise Problem("Give either `workload` or `label_selector`, not both.")
+    if label_selector:
+        return Workload(cluster, ns, label_selector, None, {}, {})
+    if not workload:
+        raise Problem('Name the training with `workload`, such as "jobset/llm-7b", or with `label_selector`.')
+    word, _, name = workload.partition("/")
+    if found := _read(cluster, kind_named(word), ns, name):
+        return found
+    others = [name for names in in_parallel(lambda kind: _names(cluster, kind, ns), KINDS) for name in names]
+    others.sort(key=lambda other: not other.endswith(f"/{name}"))
+    raise Missing(
+        f"There is no {workload} in the namespace {ns}, which has {listed(others) or 'no workload'}."
+    )
+
+
+def _read(cluster: Cluster, kind: Kind, ns: str, name: str) -> Workload | None:
+    manifest = _get(cluster, kind, ns, name)
+    if manifest is None:
+        return None
+    layout = _get(cluster, kind_named(kind.runs_as), ns, name) if kind.runs_as else manifest
+    return Workload(cluster, ns, name, kind, manifest, layout or {})
+
+
+def _get(cluster: Cluster, kind: Kind, ns: str, name: str) -> Object | None:
+    try:
+        return cluster.call("GET", kind.resource.path(ns, name))
+    except ApiError as error:
+        # Also the plain-text answer of a cluster that lacks the kind's operator.
+        if error.status == 404:
+            return None
+        raise
+
+
+def _names(cluster: Cluster, kind: Kind, ns: str) -> list[str]:
+    with suppress(ApiError):
+        items = cluster.items(kind.resource.path(ns), metadata_only=True)
+        return [f"{kind.name.lower()}/{name_of(item)}" for item in items]
+    return []
+
+
+def owner_names(pod: Object) -> list[tuple[Kind, str]]:
+    """The workloads that a pod's labels say it may belong to, outermost first."""
+    labels = labels_of(pod)
+    return [
+        (kind, labels[kind.name_label]) for kind in KINDS if kind.name_label and labels.get(kind.name_label)
+    ]
+
+
+def owners_of(cluster: Cluster, pods: Iterable[Object]) -> list[tuple[Workload, list[Object]]]:
+    """The workloads behind these pods, as far as their labels tell and we may read them."""
+    claims: dict[tuple[str, tuple[tuple[Kind, str], ...]], list[Object]] = {}
+    for pod in pods:
+        claims.setdefault((namespace_of(pod), tuple(owner_names(pod))), []).append(pod)
+    owners = []
+    for (ns, names), members in claims.items():
+        try:
+            owner = next(filter(None, (_read(cluster, kind, ns, name) for kind, name in names)), None)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        else:
+            owners += [(owner, members)] if owner else []
+    return owners

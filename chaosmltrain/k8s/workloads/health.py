@@ -1,0 +1,114 @@
+"""Judge workloads and nodes from their status. Pure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
+from chaosmltrain.k8s.client.objects import (
+    Object,
+    condition,
+    dig,
+    is_deleting,
+    is_finished,
+    is_ready,
+    labels_of,
+    name_of,
+    node_of,
+)
+from chaosmltrain.k8s.workloads.finding import Workload
+from chaosmltrain.k8s.workloads.kinds.model import Phase
+from chaosmltrain.k8s.workloads.nodes import CORDONED_BY, is_cordoned, is_node_ready, is_spot
+
+_STATUSES: dict[Phase, Status] = {"running": PASS, "succeeded": PASS, "suspended": INCONCLUSIVE}
+
+
+class Health(NamedTuple):
+    # "running" only while the workload is whole.
+    phase: Phase
+    # A clause, such as "job/trainer is running, with 2 of 2 pods ready".
+    detail: str
+    ready: int
+    needed: int
+
+
+def assess(workload: Workload, pods: Sequence[Object], min_ready: int | None = None) -> Health:
+    live = [pod for pod in pods if not is_finished(pod) and not is_deleting(pod)]
+    ready = sum(map(is_ready, live))
+    present = Counter(workload.place(pod).role for pod in live)
+    done = Counter(workload.place(pod).role for pod in pods if dig(pod, "status", "phase") == "Succeeded")
+    keeps = workload.kind is not None and workload.kind.keeps_succeeded
+    absent = sum(max(0, g.needed - present[g.role] - keeps * done[g.role]) for g in workload.groups)
+    needed = min_ready or max(1, len(live) + absent)
+
+    phase, words = workload.state
+    if phase in ("succeeded", "failed", "suspended"):
+        verb = "is" if phase == "suspended" else "has"
+        return Health(phase, f"{workload} {verb} {phase}" + (f" ({words})" if words else ""), ready, needed)
+    if phase == "running" and ready < needed:
+        phase, words = "pending", next(filter(None, map(_why_not_ready, live)), "")
+    why = f" ({words})" if words and phase != "running" else ""
+    return Health(phase, f"{workload} is {phase}, with {ready} of {needed} pods ready{why}", ready, needed)
+
+
+def _why_not_ready(pod: Object) -> str | None:
+    if is_ready(pod):
+        return None
+    if unscheduled := condition(pod, "PodScheduled", "False"):
+        return f"{name_of(pod)}: {unscheduled.get('message') or unscheduled.get('reason')}".rstrip(".")
+    statuses = [
+        s
+        for key in ("initContainerStatuses", "containerStatuses")
+        for s in dig(pod, "status", key, default=[])
+    ]
+    reason = next(
+        filter(None, (dig(status, "state", "waiting", "reason") for status in statuses)), "not ready"
+    )
+    return f"{name_of(pod)}: {reason}"
+
+
+def judge_workload(
+    workload: Workload,
+    pods: Sequence[Object],
+    min_ready: int | None = None,
+    min_restarts_left: int | None = None,
+) -> Result:
+    health, restarts = assess(workload, pods, min_ready), workload.restarts(pods)
+    status = _STATUSES.get(health.phase, FAIL)
+    reason = f"In {workload.ns}, {health.detail}; {counted(restarts.used, 'restart')} used"
+    if restarts.left is not None:
+        reason += f" and {restarts.left} left"
+        if health.phase == "running" and restarts.left < (min_restarts_left or 0):
+            status, reason = FAIL, f"{reason}, under `min_restarts_left` ({min_restarts_left})"
+    return result(
+        status,
+        reason + ".",
+        phase=health.phase,
+        pods_ready=health.ready,
+        pods_needed=health.needed,
+        nodes=sorted({node_of(pod) for pod in pods if is_ready(pod)}),
+        restarts_used=restarts.used,
+        restarts_left=restarts.left,
+    )
+
+
+def judge_nodes(nodes: Sequence[Object], min_ready: int | None = None) -> Result:
+    usable = [node for node in nodes if is_node_ready(node) and not is_cordoned(node)]
+    not_ready = [name_of(node) for node in nodes if not is_node_ready(node)]
+    cordoned = [name_of(node) for node in nodes if is_cordoned(node)]
+    runs = {name_of(n): run for n in nodes if is_cordoned(n) and (run := labels_of(n).get(CORDONED_BY))}
+    reason = f"Ready for pods: {len(usable)} of {counted(len(nodes), 'node')}" if nodes else "No node matches"
+    if min_ready and len(usable) < min_ready:
+        reason += f", under `min_ready` ({min_ready})"
+    for words, names in (("not Ready", not_ready), ("cordoned", cordoned)):
+        reason += f"; {words}: {listed(names)}" if names else ""
+    return result(
+        PASS if len(usable) >= (min_ready or len(nodes) or 1) else FAIL,
+        reason + ".",
+        nodes_total=len(nodes),
+        nodes_ready=len(usable),
+        nodes_spot=sum(map(is_spot, usable)),
+        not_ready=not_ready,
+        cordoned=cordoned,
+        cordoned_by=runs,
+    )

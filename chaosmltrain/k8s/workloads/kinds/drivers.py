@@ -1,0 +1,149 @@
+"""RayJob and SparkApplication: one pod drives, and its workers are replaced for free."""
+
+from collections.abc import Sequence
+
+from chaosmltrain.k8s.client.api import Resource
+from chaosmltrain.k8s.client.names import selector_text
+from chaosmltrain.k8s.client.objects import Object, dig, labels_of, name_of
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Loss, Phase, Place, Restarts, State
+
+_RAY_NODE_TYPE = "ray.io/node-type"
+_RAY_PHASES: dict[str, Phase] = {
+    "Running": "running",
+    "Retrying": "restarting",
+    "Suspending": "suspended",
+    "Suspended": "suspended",
+    "Complete": "succeeded",
+    "Failed": "failed",
+    "ValidationFailed": "failed",
+}
+# The operator may retry after FAILING and SUBMISSION_FAILED, and says FAILED once it will not.
+_SPARK_PHASES: dict[str, Phase] = {
+    "RUNNING": "running",
+    "FAILING": "restarting",
+    "PENDING_RERUN": "restarting",
+    "SUSPENDING": "suspended",
+    "SUSPENDED": "suspended",
+    "COMPLETED": "succeeded",
+    "FAILED": "failed",
+}
+
+
+def _ray_state(job: Object) -> State:
+    deployment, outcome, message = (
+        dig(job, "status", k) for k in ("jobDeploymentStatus", "jobStatus", "message")
+    )
+    phase = _RAY_PHASES.get(deployment, "pending")
+    if phase == "succeeded" and outcome != "SUCCEEDED":
+        phase = "failed"
+    return State(phase, ", ".join(filter(None, [deployment, outcome, message])))
+
+
+def _ray_groups(job: Object) -> list[Group]:
+    cluster = dig(job, "spec", "rayClusterSpec", default={})
+    groups = [Group("head", 1, 1, ("spec", "rayClusterSpec", "headGroupSpec", "template"))]
+    for index, spec in enumerate(cluster.get("workerGroupSpecs") or []):
+        hosts, least = spec.get("numOfHosts", 1), spec.get("minReplicas", 0)
+        replicas = max(least, spec.get("replicas", 0))
+        needed = least if cluster.get("enableInTreeAutoscaling") else replicas
+        at = ("spec", "rayClusterSpec", "workerGroupSpecs", index, "template")
+        groups.append(Group(spec["groupName"], replicas * hosts, needed * hosts, at))
+    return groups
+
+
+def _ray_place(job: Object, pod: Object) -> Place:
+    labels = labels_of(pod)
+    return (
+        Place("head", 0)
+        if labels.get(_RAY_NODE_TYPE) == "head"
+        else Place(labels.get("ray.io/group", ""), None)
+    )
+
+
+def _ray_selector(job: Object) -> str:
+    cluster = dig(job, "status", "rayClusterName")
+    return selector_text({"matchLabels": {"ray.io/cluster": cluster}}) if cluster else ""
+
+
+def _ray_output_selector(job: Object) -> str:
+    # The driver's output is not a Ray pod's: the submitter Job relays it.
+    submitted = dig(job, "spec", "submissionMode", default="K8sJobMode") == "K8sJobMode"
+    return f"job-name={name_of(job)}" if submitted else _ray_selector(job)
+
+
+def _ray_restarts(job: Object, pods: Sequence[Object]) -> Restarts:
+    used = dig(job, "status", "failed", default=0)
+    return Restarts(used, max(0, dig(job, "spec", "backoffLimit", default=0) - used))
+
+
+def _ray_fatal(job: Object, restarts: Restarts, loss: Loss) -> str | None:
+    head = any(_ray_place(job, pod).role == "head" for pod in loss.pods)
+    return (
+        "it would lose its head, and its backoffLimit leaves no retry" if head and not restarts.left else None
+    )
+
+
+def _spark_state(application: Object) -> State:
+    state = dig(application, "status", "applicationState", default={})
+    words = filter(None, [state.get("state"), state.get("errorMessage")])
+    return State(_SPARK_PHASES.get(state.get("state"), "pending"), ": ".join(words))
+
+
+def _spark_groups(application: Object) -> list[Group]:
+    spec = application["spec"]
+    executors, dynamic = dig(spec, "executor", "instances", default=1), spec.get("dynamicAllocation") or {}
+    needed = dynamic.get("minExecutors", 0) if dynamic.get("enabled") else executors
+    return [
+        Group("driver", 1, 1, ("spec", "driver", "template")),
+        Group("executor", executors, needed, ("spec", "executor", "template")),
+    ]
+
+
+def _spark_place(application: Object, pod: Object) -> Place:
+    role = labels_of(pod).get("spark-role", "")
+    return Place(role, 0 if role == "driver" else None)
+
+
+def _spark_restarts(application: Object, pods: Sequence[Object]) -> Restarts:
+    used = max(0, dig(application, "status", "executionAttempts", default=1) - 1)
+    policy = dig(application, "spec", "restartPolicy", default={})
+    if policy.get("type") == "Always":
+        return Restarts(used, None)
+    retries = policy.get("onFailureRetries", 0) if policy.get("type") == "OnFailure" else 0
+    return Restarts(used, max(0, retries - used))
+
+
+def _spark_fatal(application: Object, restarts: Restarts, loss: Loss) -> str | None:
+    driver = any(_spark_place(application, pod).role == "driver" for pod in loss.pods)
+    return (
+        "it would lose its driver, and its restartPolicy leaves no retry"
+        if driver and restarts.left == 0
+        else None
+    )
+
+
+RAYJOB = Kind(
+    "RayJob",
+    Resource("ray.io/v1", "rayjobs"),
+    None,
+    _ray_state,
+    _ray_groups,
+    _ray_place,
+    _ray_restarts,
+    _ray_fatal,
+    selector=_ray_selector,
+    output_selector=_ray_output_selector,
+    role_label=_RAY_NODE_TYPE,
+)
+
+SPARKAPPLICATION = Kind(
+    "SparkApplication",
+    Resource("sparkoperator.k8s.io/v1beta2", "sparkapplications"),
+    "sparkoperator.k8s.io/app-name",
+    _spark_state,
+    _spark_groups,
+    _spark_place,
+    _spark_restarts,
+    _spark_fatal,
+    aliases=("sparkapp",),
+)

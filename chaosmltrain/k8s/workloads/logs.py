@@ -1,0 +1,251 @@
+"""`k8s://NAMESPACE/KIND/NAME`: a workload's output, as a folder with one file per container start."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.arguments import Whole, checked
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.k8s.client.api import ApiError, Cluster, in_parallel
+from chaosmltrain.k8s.client.connection import connect
+from chaosmltrain.k8s.client.names import LabelValue, Namespace, Selector, WorkloadName
+from chaosmltrain.k8s.client.objects import (
+    Lifetime,
+    Object,
+    is_deleting,
+    is_finished,
+    lifetimes,
+    name_of,
+    uid_of,
+)
+from chaosmltrain.k8s.workloads.finding import Workload, find_workload
+from chaosmltrain.k8s.workloads.kinds.model import Place
+from chaosmltrain.k8s.workloads.transcripts import Transcript
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.storage.base import Entry
+
+logger = logging.getLogger("chaostoolkit.mltrain")
+
+_OPTIONS: dict[str, Any] = {
+    "role": LabelValue,
+    "rank": Whole,
+    "container": Namespace,
+    "label_selector": Selector,
+}
+_FRESH_SECONDS = 0.3
+_LAST_WORDS_SECONDS = 5.0
+# Of a larger job, so many of the first ranks and of the last are read: those are the ones that log the loss.
+_PODS_AT_EACH_END = 8
+
+
+@dataclass
+class _Source:
+    transcript: Transcript
+    pod_uid: str
+    place: Place
+    # Its pod is being deleted, or is gone.
+    leaving: bool = False
+
+
+def _parse(location: str) -> tuple[str, str | None, dict[str, Any]]:
+    path, _, query = location.removeprefix("k8s://").partition("?")
+    ns, _, workload = path.strip("/").partition("/")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if options.keys() - _OPTIONS.keys() or bool(workload) == bool(options.get("label_selector")):
+        raise Problem(
+            f"{location} must be k8s://NAMESPACE/KIND/NAME or k8s://NAMESPACE?label_selector=SELECTOR; "
+            "its other options are role, rank and container."
+        )
+    return (
+        checked("namespace", Namespace, ns),
+        checked("workload", WorkloadName | None, workload),
+        {key: checked(key, hint | None, options.get(key)) for key, hint in _OPTIONS.items()},
+    )
+
+
+class Output:
+    """A `Store`. Listing it fetches what is new; in a drill, streams keep it up to date in between."""
+
+    def __init__(self, location: str, cluster: Cluster) -> None:
+        self.location, self.cluster = location, cluster
+        self._ns, self._name, self._options = _parse(location)
+        self._run = current_run()
+        self._workload: Workload | None = None
+        self._sources: dict[str, _Source] = {}
+        self._folder: Path | None = None
+        self._refreshed = -_FRESH_SECONDS
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+
+    def stat(self, path: str) -> Entry | None:
+        entries = self.walk(self.location)
+        if path.rstrip("/") == self.location:
+            return Entry(self.location, is_dir=True)
+        return next((entry for entry in entries if entry.path == path), None)
+
+    def walk(self, path: str) -> list[Entry]:
+        with self._lock:
+            if time.monotonic() - self._refreshed >= _FRESH_SECONDS:
+                self.refresh()
+            sizes = [(source.transcript, source.transcript.size) for source in self._sources.values()]
+        return [
+            Entry(f"{self.location}/{each.name}", False, size, each.modified, str(size), each.attempt)
+            for each, size in sizes
+        ]
+
+    children = walk
+
+    def glob(self, pattern: str) -> list[Entry]:
+        return [entry for entry in self.walk(self.location) if fnmatchcase(entry.path, pattern)]
+
+    def read(self, path: str, start: int, length: int) -> bytes:
+        for source in list(self._sources.values()):
+            if path == f"{self.location}/{source.transcript.name}":
+                return source.transcript.read(start, length)
+        raise Missing(f"{path} does not exist.")
+
+    def capture(self, folder: Path) -> None:
+        with self._lock:
+            self._folder = folder
+            self.refresh()
+
+    def await_last_words(self, pods: Sequence[Object], deadline: Deadline) -> None:
+        uids = set(map(uid_of, pods))
+        for source in list(self._sources.values()):
+            if source.pod_uid in uids:
+                source.transcript.await_end(deadline.remaining)
+
+    def refresh(self) -> None:
+        with self._lock:
+            try:
+                workload = self._workload = self._find()
+                present = self._note_lifetimes(workload, workload.pods(output=True))
+            except (ApiError, Missing) as error:
+                # What was read stays true while the API server is away, and after the workload is deleted.
+                if not self._sources or (isinstance(error, ApiError) and not error.transient):
+                    raise
+                self._warn(f"{self.location} may be behind: {error}")
+                present = []
+            problems = list(filter(None, in_parallel(self._update, present)))
+            if problems and not any(source.transcript.size for source in self._sources.values()):
+                raise Missing(f"Cannot read {self.location}: {problems[0]}")
+            self._refreshed = time.monotonic()
+
+    def _find(self) -> Workload:
+        if self._workload:
+            return self._workload.reread()
+        try:
+            return find_workload(self.cluster, self._ns, self._name, self._options["label_selector"])
+        except Missing as error:
+            # A mistyped name is not worth waiting for.
+            raise Problem(str(error)) from None
+
+    def _update(self, transcript: Transcript) -> ApiError | None:
+        if self._folder:
+            transcript.save_in(self._folder)
+        try:
+            transcript.update(self._run.closed if self._run.is_drill else None)
+        except ApiError as error:
+            if error.status in (401, 403):
+                raise
+            # Anything else means that the pod or its container has just gone.
+            if error.transient:
+                self._warn(f"Cannot read {transcript.name} for now: {error}", about=transcript.name)
+            return error
+        return None
+
+    def _note_lifetimes(self, workload: Workload, pods: list[Object]) -> list[Transcript]:
+        """Take note of new container starts, and return the transcripts that can still be fetched."""
+        staying = {uid_of(pod) for pod in pods if not is_deleting(pod)}
+        for source in self._sources.values():
+            source.leaving = source.pod_uid not in staying
+        container = self._options["container"]
+        names = {each["name"] for pod in pods for each in pod["spec"]["containers"]}
+        if container and names and container not in names:
+            raise Problem(f"{workload} has no container {container}, only {', '.join(sorted(names))}.")
+        starts = [(start, pod) for pod in self._chosen(workload, pods) for start in lifetimes(pod, container)]
+        for lifetime, pod in sorted(starts, key=lambda start: start[0].started):
+            if lifetime.id not in self._sources:
+                place = workload.place(pod)
+                name = f"{name_of(pod)}.{lifetime.id[-8:]}.log"
+                transcript = Transcript(self.cluster, pod, lifetime, name, self._attempt(lifetime, place))
+                self._sources[lifetime.id] = _Source(transcript, uid_of(pod), place, is_deleting(pod))
+            self._sources[lifetime.id].transcript.lifetime = lifetime
+        return [self._sources[lifetime.id].transcript for lifetime, _ in starts]
+
+    def _chosen(self, workload: Workload, pods: list[Object]) -> list[Object]:
+        pods = workload.narrow(pods, self._options["role"], self._options["rank"])
+        ranked = sorted(pods, key=lambda p: (workload.rank(p) is None, workload.rank(p) or 0, name_of(p)))
+        chosen = []
+        for group in ([p for p in ranked if is_finished(p)], [p for p in ranked if not is_finished(p)]):
+            if len(group) > 2 * _PODS_AT_EACH_END:
+                self._warn(f"{self.location} reads {_PODS_AT_EACH_END} pods at each end; ?rank=N picks one.")
+                del group[_PODS_AT_EACH_END:-_PODS_AT_EACH_END]
+            chosen += group
+        return chosen
+
+    def _attempt(self, new: Lifetime, place: Place) -> int:
+        """A start joins the latest attempt, unless it replaces one of its members or follows them all."""
+        latest = max((source.transcript.attempt for source in self._sources.values()), default=0)
+        members = [source for source in self._sources.values() if source.transcript.attempt == latest]
+
+        def over(source: _Source) -> bool:
+            finished = source.transcript.lifetime.finished
+            return finished <= new.started if finished else source.leaving
+
+        replaces = any(
+            s.place == place and (place.number is not None or over(s) or s.leaving) for s in members
+        )
+        return latest + 1 if members and (replaces or all(map(over, members))) else latest
+
+    def _warn(self, message: str, about: str | None = None) -> None:
+        if (about or message) not in self._warned:
+            self._warned.add(about or message)
+            logger.warning("%s", message)
+
+
+class Outputs:
+    """The pod output that a run reads."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[tuple[str, str], Output] = {}
+        self._lock = threading.Lock()
+
+    def open(self, location: str, cluster: Cluster) -> Output:
+        with self._lock:
+            for (host, root), output in self._outputs.items():
+                if host == cluster.host and root == location.rpartition("/")[0] and location.endswith(".log"):
+                    return output
+            if (cluster.host, location) not in self._outputs:
+                self._outputs[cluster.host, location] = Output(location, cluster)
+            return self._outputs[cluster.host, location]
+
+    def _of(self, cluster: Cluster) -> list[Output]:
+        with self._lock:
+            return [output for (host, _), output in self._outputs.items() if host == cluster.host]
+
+    def capture(self, cluster: Cluster, folder: Path) -> None:
+        """Before a fault: stream every container that is read, and keep its output in `folder`."""
+        for output in self._of(cluster):
+            try:
+                output.capture(folder)
+            except Problem as error:
+                logger.warning("%s", error)
+
+    def await_last_words(self, cluster: Cluster, pods: Sequence[Object]) -> None:
+        """After these pods have ended: late lines of theirs must not pass for the next attempt's."""
+        deadline = Deadline(_LAST_WORDS_SECONDS)
+        for output in self._of(cluster):
+            output.await_last_words(pods, deadline)
+
+
+def open_output(location: str, access: Access) -> Output:
+    return current_run().part(Outputs).open(location.rstrip("/"), connect(access))

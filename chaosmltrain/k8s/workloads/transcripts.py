@@ -1,0 +1,137 @@
+"""A copy of what one container start has printed, which outlives its pod."""
+
+import io
+import re
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.k8s.client.api import PODS, REQUEST_SECONDS, Cluster
+from chaosmltrain.k8s.client.objects import Lifetime, Object, lifetimes, name_of, namespace_of
+
+# The kubelet stamps each line. One without a stamp is the kubelet's own complaint.
+_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(Z|[+-]\d\d:\d\d) ")
+_IDLE_SECONDS = 120.0
+_CHUNK_BYTES = 1 << 16
+
+
+class Transcript:
+    def __init__(self, cluster: Cluster, pod: Object, lifetime: Lifetime, name: str, attempt: int) -> None:
+        self.name, self.attempt, self.lifetime = name, attempt, lifetime
+        self.modified = time.time()
+        # Nothing more can be fetched.
+        self.complete = False
+        self._cluster, self._ns, self._pod = cluster, namespace_of(pod), name_of(pod)
+        self._text = io.BytesIO()
+        self._copy: Path | None = None
+        self._lock = threading.Lock()
+        self._follower: threading.Thread | None = None
+        # The API resumes only at a whole second, so the lines of the last one come again.
+        self._last_lines: deque[tuple[bytes, bytes]] = deque()
+
+    @property
+    def size(self) -> int:
+        with self._lock:
+            return self._text.seek(0, io.SEEK_END)
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._lock:
+            self._text.seek(start)
+            return self._text.read(max(0, length))
+
+    @property
+    def followed(self) -> bool:
+        return self._follower is not None and self._follower.is_alive()
+
+    def save_in(self, folder: Path) -> None:
+        """From now on, keep a copy on disk too."""
+        with self._lock, suppress(OSError):
+            if self._copy is None:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / self.name).write_bytes(self._text.getvalue())
+                self._copy = folder / self.name
+
+    def update(self, follow_until: threading.Event | None) -> None:
+        """Fetch what is new. With `follow_until`, a stream then brings the rest, up to the last words."""
+        if self.lifetime.finished:
+            self.await_end(1.0)
+        if self.complete or self.followed:
+            return
+        self.complete = self._fetch() and self.lifetime.finished is not None
+        if follow_until and not self.lifetime.finished:
+            opened = threading.Event()
+            self._follower = threading.Thread(target=self._follow, args=(follow_until, opened), daemon=True)
+            self._follower.start()
+            opened.wait(REQUEST_SECONDS)
+
+    def await_end(self, seconds: float) -> None:
+        if self._follower:
+            self._follower.join(seconds)
+
+    def _follow(self, closed: threading.Event, opened: threading.Event) -> None:
+        # The next update meets a lasting problem again, and reports it.
+        with suppress(Problem):
+            self._fetch(closed, opened)
+        opened.set()
+
+    def _fetch(self, closed: threading.Event | None = None, opened: threading.Event | None = None) -> bool:
+        lifetime = self.lifetime
+        query = {
+            "container": lifetime.container,
+            "timestamps": "true",
+            "previous": "true" if lifetime.previous else None,
+            "follow": "true" if closed else None,
+            "sinceTime": self._last_lines[0][0].decode() if self._last_lines else None,
+        }
+        repeats = Counter(line for _, line in self._last_lines)
+        path, timeout = PODS.path(self._ns, self._pod, "log"), _IDLE_SECONDS if closed else REQUEST_SECONDS
+        plain = {"Accept-Encoding": "identity"}
+        with self._cluster.open("GET", path, query=query, headers=plain, timeout=timeout) as response:
+            if not self._is_served(lifetime):
+                return False
+            if opened:
+                opened.set()
+            for lines in _whole_lines(response.stream(_CHUNK_BYTES), ended=lifetime.finished is not None):
+                if closed and closed.is_set():
+                    return False
+                self._append(lines, repeats)
+        return True
+
+    def _is_served(self, lifetime: Lifetime) -> bool:
+        """Output is asked for by name, and the name may just have passed to a new pod or a new container."""
+        pod = self._cluster.get(PODS.path(self._ns, self._pod))
+        current = lifetimes(pod, lifetime.container) if pod else [lifetime]
+        return any((now.id, now.previous) == (lifetime.id, lifetime.previous) for now in current)
+
+    def _append(self, lines: list[bytes], repeats: Counter[bytes]) -> None:
+        new = bytearray()
+        for line in lines:
+            if repeats[line]:
+                repeats[line] -= 1
+            elif stamp := _STAMP.match(line):
+                second = stamp[1] + stamp[2]
+                while self._last_lines and self._last_lines[0][0] < second:
+                    self._last_lines.popleft()
+                self._last_lines.append((second, line))
+                new += line[stamp.end() :] + b"\n"
+        if new:
+            with self._lock:
+                self._text.seek(0, io.SEEK_END)
+                self._text.write(new)
+                self.modified = time.time()
+                if self._copy:
+                    with suppress(OSError), self._copy.open("ab") as copy:
+                        copy.write(new)
+
+
+def _whole_lines(chunks: Iterator[bytes], ended: bool) -> Iterator[list[bytes]]:
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield lines
+    if rest and ended:
+        yield [rest]

@@ -1,0 +1,63 @@
+"""Tell the probes what became of a workload after a fault."""
+
+import math
+import threading
+import time
+from collections import Counter
+from dataclasses import replace
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.k8s.client.objects import is_finished, lifetimes
+from chaosmltrain.k8s.workloads.finding import Workload
+from chaosmltrain.k8s.workloads.health import assess
+from chaosmltrain.k8s.workloads.kinds.model import Place
+from chaosmltrain.k8s.workloads.logs import Outputs
+from chaosmltrain.runs.current import current_run
+
+_FRESH_SECONDS = 1.0
+
+
+class WorkloadWitness:
+    """A `Witness`. Make it just before the fault: what starts later counts as a launch."""
+
+    def __init__(self, workload: Workload) -> None:
+        pods = workload.pods()
+        self._workload, self._old_pods = workload, pods
+        self._run = current_run()
+        self._old = {lifetime.id for pod in pods for lifetime in lifetimes(pod)}
+        self._width = Counter(workload.place(pod) for pod in pods if not is_finished(pod))
+        self._new: dict[str, Place] = {}
+        self._state = JobState("running", f"{workload} was running", launches=0)
+        self._asked = -math.inf
+        self._lock = threading.Lock()
+
+    def __call__(self) -> JobState:
+        with self._lock:
+            if not self._state.ended and time.monotonic() - self._asked >= _FRESH_SECONDS:
+                try:
+                    self._state = self._ask()
+                except Problem as error:
+                    self._state = replace(self._state, phase="waiting", detail=str(error).rstrip("."))
+                self._asked = time.monotonic()
+            return self._state
+
+    def _ask(self) -> JobState:
+        workload = self._workload.reread()
+        pods = workload.pods()
+        replaced = True
+        for pod in pods:
+            for lifetime in lifetimes(pod):
+                if lifetime.id in self._old:
+                    replaced &= lifetime.finished is not None or is_finished(pod)
+                else:
+                    self._new[lifetime.id] = workload.place(pod)
+        if replaced and not self._state.replaced:
+            self._run.part(Outputs).await_last_words(workload.cluster, self._old_pods)
+        # A relaunch of all the ranks is one launch.
+        starts = Counter(self._new.values())
+        launches = max((math.ceil(n / (self._width[place] or 1)) for place, n in starts.items()), default=0)
+        health = assess(workload, pods)
+        if health.phase == "running" or health.phase == "succeeded" or health.phase == "failed":
+            return JobState(health.phase, health.detail, launches, replaced)
+        return JobState("waiting", health.detail, launches, replaced)

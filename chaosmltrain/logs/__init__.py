@@ -1,0 +1,1 @@
+"""Read loss logs. `sources.open_log` is the way in."""

@@ -1,0 +1,125 @@
+"""What one file has logged so far: columns of numbers that only grow."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.logs import limits, names
+
+Array = NDArray[Any]
+Rows = Mapping[str, Array]
+
+_LARGEST_COUNT = 2.0**53
+
+
+class Columns:
+    """Appending costs only the new rows, and leaves earlier views valid. A missing column reads as NaN."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._room = 0
+        self._arrays: dict[str, Array] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
+    def __getitem__(self, name: str) -> Array:
+        if name in self._arrays:
+            return self._arrays[name][: self.size]
+        return np.broadcast_to(np.nan, self.size)
+
+    def writable(self, name: str) -> Array:
+        if name not in self._arrays:
+            self._arrays[name] = np.empty(self._room)
+            self._arrays[name][: self.size] = np.nan
+        return self[name]
+
+    def rows(self, start: int, stop: int) -> dict[str, Array]:
+        return {name: self[name][start:stop] for name in self._arrays}
+
+    def append(self, rows: Rows) -> None:
+        end = self.size + len(rows["value"])
+        if end > self._room:
+            self._room = 2 * end
+            for name, old in self._arrays.items():
+                self._arrays[name] = np.empty(self._room, old.dtype)
+                self._arrays[name][: self.size] = old[: self.size]
+        for name, column in rows.items():
+            if column.dtype == np.int64 and name not in self._arrays:
+                self._arrays[name] = np.zeros(self._room, np.int64)
+            self.writable(name)
+        for name, array in self._arrays.items():
+            array[self.size : end] = rows.get(name, np.nan)
+        self.size = end
+
+
+class Key(NamedTuple):
+    """Tells one kind of line from another, within a file and across files."""
+
+    name: str
+    # The counter's name. "epoch" if there is only that, "" if there is none.
+    counter: str
+    # A progress bar prints the same step many times.
+    redrawn: bool = False
+
+
+class Series(Columns):
+    """One metric: `value`, `place` (its order in the file), and whichever of `counter`, `total`, `epoch`,
+    `rate`, `norm`, `time` and `rank` were logged with it.
+    """
+
+    def __init__(self, label: str, format: str) -> None:
+        super().__init__()
+        self.label, self.format = label, format
+        self.has_fractional_epochs = False
+        self.has_steps = False
+        self.clock_fell = False
+
+    def append(self, rows: Rows) -> None:
+        for name in ("counter", "epoch"):
+            if name in rows and (absurd := np.abs(rows[name]) > _LARGEST_COUNT).any():
+                rows = {each: column[~absurd] for each, column in rows.items()}
+        start = max(0, self.size - 1)
+        super().append(rows)
+        self.has_steps |= "counter" in rows and bool(rows["counter"].any())
+        self.has_fractional_epochs |= "epoch" in rows and bool((rows["epoch"] % 1 > 0).any())
+        times = self["time"][start:]
+        self.clock_fell |= bool((times[1:] < times[:-1]).any())
+
+
+class FileRows:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.series: dict[Key, Series] = {}
+        # Learning rates and gradient norms that were logged apart from the loss, by name.
+        self.sides: dict[str, Series] = {}
+        self.names: set[str] = set()
+        # The columns of the last header, if the file is a table.
+        self.header: tuple[str, ...] = ()
+        # What is wrong with the file, to be told if no point is found.
+        self.flaw: str | None = None
+
+    def note(self, found: Iterable[str]) -> None:
+        self.names.update(found)
+        if len(self.names) > limits.NAMES:
+            raise Problem(f"{self.path} logs more than the limit of {limits.NAMES:,} different names.")
+
+    def series_for(self, label: str, counter: str, format: str, redrawn: bool = False) -> Series:
+        key = Key(names.canonical(label), counter, redrawn)
+        if key not in self.series:
+            self.series[key] = Series(label, format)
+        return self.series[key]
+
+    def side_for(self, label: str) -> Series:
+        if label not in self.sides:
+            self.sides[label] = Series(label, "")
+        return self.sides[label]
+
+    def homes(self, label: str, wanted: names.Wanted, format: str) -> list[Series]:
+        """Where the values of a name go, in formats that log each name apart."""
+        self.note([label])
+        found = [self.series_for(label, "globalstep", format)] if wanted(label) else []
+        return [*found, self.side_for(label)] if names.role(label) in ("rate", "norm") else found

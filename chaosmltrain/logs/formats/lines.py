@@ -1,0 +1,150 @@
+"""Files of lines: decode them, take out what was meant for a terminal, and hand each line to its format."""
+
+import codecs
+import re
+import unicodedata
+from itertools import groupby
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.logs import limits
+from chaosmltrain.logs.file_rows import FileRows
+from chaosmltrain.logs.formats import jsonl
+from chaosmltrain.logs.formats.custom import Custom
+from chaosmltrain.logs.formats.layout import Recorder
+from chaosmltrain.logs.formats.records import Records
+from chaosmltrain.logs.formats.text import VARYING, Text
+from chaosmltrain.logs.names import Wanted
+
+# A terminal echoes a pressed key's escape as `^[`.
+_ESCAPES = re.compile(r"(?:\x1b|\^\[)\[[0-?]*[ -/]*[@-~]")
+_NESTED_BAR_END = re.compile(r" \x1b\[A(?=[\r\n])")
+_BACKSPACES = re.compile(r"\x08+")
+_NULS = re.compile(r"\0+")
+_DIGITS = str.maketrans("", "", "0123456789")
+_ENOUGH_DIGITS = 6
+_FEWEST_TOGETHER, _MOST_TOGETHER = 12, 500
+
+
+def encoding_of(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for name, text, zeros in (("le", head[0:8:2], head[1:8:2]), ("be", head[1:8:2], head[0:8:2])):
+        if zeros == bytes(4) and all(text):
+            return f"utf-16-{name}"
+    return "utf-8"
+
+
+class Lines:
+    def __init__(self, file_rows: FileRows, wanted: Wanted, encoding: str, pattern: str | None) -> None:
+        self._file_rows = file_rows
+        self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+        self._recorder = Recorder(file_rows, wanted)
+        self._text = Text(self._recorder)
+        self._objects = Records(self._recorder, "jsonl")
+        self._custom = Custom(pattern, self._recorder) if pattern else None
+        self._unfinished = ""
+        self._last_line = ""
+        self._took_unfinished = False
+
+    def feed(self, data: bytes) -> bool:
+        """False if a line that was taken as whole turns out to go on."""
+        text = self._decoder.decode(data)
+        if self._took_unfinished and text:
+            if text[0] not in "\r\n":
+                return False
+            self._took_unfinished = False
+        text = self._unfinished + text
+        if "\0" in text:
+            # A crash leaves zeros where data was lost, and so tears the line before them.
+            *torn, last = _NULS.split(text)
+            text = "".join(part[: _end_of_lines(part)] for part in torn) + last
+        end = _end_of_lines(text.removesuffix("\r"))  # That may be half of a CRLF.
+        self._unfinished = text[end:]
+        if len(self._unfinished) > limits.LINE_BYTES:
+            raise Problem(
+                f"{self._file_rows.path} has a line beyond the limit of {limits.LINE_BYTES >> 20} MiB."
+            )
+        self._take(text[:end])
+        return True
+
+    def finish(self, at_rest: bool) -> None:
+        """A last line without its newline counts only if it cannot be told from a whole one."""
+        line = _for_reading(self._unfinished.removesuffix("\r"))
+        is_object = line.endswith("}") and line.startswith("{") and jsonl.parse(line) is not None
+        if line and (is_object or (at_rest and _looks_whole(line, self._last_line))):
+            self._take(line + ("\r" if self._unfinished.endswith("\r") else "\n"))
+            self._unfinished, self._took_unfinished = "", True
+
+    def _take(self, text: str) -> None:
+        text = _for_reading(text)
+        lines = text.split("\n")
+        self._last_line = next(filter(str.strip, reversed(lines)), self._last_line).removesuffix("\r")
+        if self._custom:
+            for line in lines:
+                self._custom.add(line.removesuffix("\r"))
+        else:
+            self._dispatch(lines, text.encode().translate(None, VARYING).split(b"\n"))
+        self._recorder.flush()
+
+    def _dispatch(self, lines: list[str], shapes: list[bytes]) -> None:
+        """Most of a log is long runs of lines of one shape, which are much faster to take together."""
+        done = position = 0
+        for shape, run in groupby(shapes):
+            start, position = position, position + len(list(run))
+            while position - start >= _FEWEST_TOGETHER:
+                stop = min(position, start + _MOST_TOGETHER)
+                self._add_each(lines[done:start], shapes[done:start])
+                done = stop if self._add_together(lines[start:stop], shape) else start
+                start = stop
+        self._add_each(lines[done:], shapes[done:])
+
+    def _add_together(self, lines: list[str], shape: bytes) -> bool:
+        if shape[:2] == b'{"':
+            if columns := jsonl.parse_columns(lines):
+                return self._objects.add_many(tuple(columns), len(lines), list(columns.values()).__getitem__)
+            records = jsonl.parse_many(lines)
+            return records is not None and self._objects.add_objects(records)
+        table = self._text.table
+        if table and table.may_hold(lines[0]):
+            return table.add_many(lines)
+        return self._text.add_many(lines, shape)
+
+    def _add_each(self, lines: list[str], shapes: list[bytes]) -> None:
+        text = self._text
+        for line, shape in zip(lines, shapes, strict=True):
+            if not line:
+                continue
+            if shape[:2] == b'{"' and (record := jsonl.parse(line.lstrip())) is not None:
+                if not self._objects.add_object(record) and (message := jsonl.message(record)):
+                    message = _ESCAPES.sub("", message)
+                    text.add(message, message.encode(errors="replace").translate(None, VARYING))
+            elif not (text.table and text.table.add(line)):
+                text.add(line, shape)
+
+
+def _end_of_lines(text: str) -> int:
+    return max(text.rfind("\n"), text.rfind("\r")) + 1
+
+
+def _for_reading(text: str) -> str:
+    """Each line ends in a newline, and keeps a carriage return if it was going to be drawn over."""
+    if "\x1b" in text or ("^" in text and "^[" in text):  # One character is much faster to search for.
+        # A nested bar that closes leaves blanks too, which must not pass for a clearing of the main one.
+        text = _ESCAPES.sub("", _NESTED_BAR_END.sub(" .", text))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
+    if "\x08" in text:
+        text = _BACKSPACES.sub("\r", text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\ufeff", "")
+    return text.replace("\r", "\r\n")
+
+
+def _looks_whole(line: str, previous: str) -> bool:
+    def last_digits(text: str) -> int:
+        return len(text) - len(text.rstrip("0123456789"))
+
+    alike = line.translate(_DIGITS).split() == previous.translate(_DIGITS).split()
+    return alike and last_digits(line) >= min(last_digits(previous), _ENOUGH_DIGITS)

@@ -1,0 +1,145 @@
+"""Which files came first, which ran side by side, and which carry on another."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from chaosmltrain.logs.file_rows import Series
+from chaosmltrain.logs.values import EARLIEST_DATE
+from chaosmltrain.storage.base import Entry
+
+_ROTATED = re.compile(r"(.*\.(?:log|txt|out|jsonl|csv))(?:[.-](\d[\d_.-]*?))?(?:\.gz)?")
+_EVENTS = re.compile(r".*tfevents\.\d+\.(.+\.\d+)\.(\d+)(?:\.v2)?")
+_RANKED = re.compile(r"(?i)[._-]?(?<![a-z])(?:rank|worker|node|gpu|proc|process|host)[._-]?\d+")
+_TORCHRUN = re.compile(r"(?<=/attempt_)(\d+)/\d+/")
+_TOGETHER_SECONDS = 1.0
+_CLOCK_SKEW_SECONDS = 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """What one file, or one run in a database, holds of the chosen metric."""
+
+    series: Series
+    sides: list[Series]
+    entry: Entry
+    location: int
+    # In a drill, the poll at which the file first had points. What was seen to come later did come later.
+    arrival: int
+    # How many files had this path before it.
+    generation: int
+    was_rotated: bool
+
+    @cached_property
+    def began(self) -> float | None:
+        time = float(self.series["time"][0])
+        return time if time > EARLIEST_DATE else None
+
+    @cached_property
+    def rotation(self) -> tuple[str, tuple[int, object]]:
+        """The live file's path, and a key that sorts `log.2`, `log.1`, `log`, or dated files by date."""
+        found = _ROTATED.fullmatch(self.entry.path)
+        if not found or not found[2]:
+            return found[1] if found else self.entry.path, (2, self.generation)
+        return found[1], (0, -int(found[2])) if found[2].isdigit() and len(found[2]) < 5 else (1, found[2])
+
+
+# The files that one writer filled in turn.
+Chain = list[Part]
+
+
+def natural(path: str) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", path)]
+
+
+def arrange(parts: list[Part]) -> list[list[Chain]]:
+    """Groups in the order in which they ran. The chains of a group ran side by side."""
+    groups: list[list[Chain]] = []
+    by_name: dict[object, list[Chain]] = {}
+    for chain in _in_order(_rotations(parts)):
+        first, name = chain[0], _launch_name(chain[0])
+        group = by_name.get(name)
+        if group and not _ran_together(group[0], chain, named_alike=True):
+            group = None
+        if not group and groups and _ran_together(groups[-1][0], chain, named_alike=False):
+            group = groups[-1]
+        if group:
+            group.append(chain)
+        elif earlier := next((c for c in (groups or [[]])[-1] if _same_process(c[-1], first)), None):
+            earlier += chain
+        else:
+            groups.append([chain])
+            by_name[name] = groups[-1]
+    return [sorted(group, key=lambda c: (c[0].location, natural(c[0].entry.path))) for group in groups]
+
+
+def _rotations(parts: list[Part]) -> list[Chain]:
+    families: dict[str, list[Part]] = {}
+    for part in parts:
+        families.setdefault(part.rotation[0], []).append(part)
+    chains = []
+    for family in families.values():
+        family.sort(key=lambda part: part.rotation[1])
+        chains.append(family[:1])
+        for earlier, part in pairwise(family):
+            was_rotated = earlier.was_rotated or earlier.rotation[1][0] < 2
+            if was_rotated and part.entry.attempt == earlier.entry.attempt:
+                chains[-1].append(part)
+            else:
+                chains.append([part])
+    return chains
+
+
+def _in_order(chains: list[Chain]) -> list[Chain]:
+    dated = all(chain[0].began for chain in chains)
+    # Copying a folder changes its files' times, so names that differ only in a number are trusted first.
+    numbered = len({re.sub(r"\d+", "", chain[0].rotation[0]) for chain in chains}) == 1
+
+    def order(chain: Chain) -> tuple[object, ...]:
+        first = chain[0]
+        arrival = min(part.arrival for part in chain)
+        if first.entry.attempt is not None:
+            return 0, first.location, first.entry.attempt, arrival, natural(first.entry.path)
+        when = (first.began, 0) if dated else (first.location, 0 if numbered else chain[-1].entry.modified)
+        return 1, arrival, *when, natural(first.entry.path), first.generation
+
+    return sorted(chains, key=order)
+
+
+def _launch_name(part: Part) -> object:
+    """The same for the files of ranks that were started together."""
+    if part.entry.attempt is not None:
+        return part.location, part.entry.attempt
+    return _RANKED.sub("", _TORCHRUN.sub(r"\1/", part.rotation[0])), part.generation
+
+
+def _ran_together(one: Chain, other: Chain, named_alike: bool) -> bool:
+    first, second = one[0], other[0]
+    if first.entry.attempt is not None or second.entry.attempt is not None:
+        return named_alike
+    if first.generation != second.generation and first.entry.path == second.entry.path:
+        return False
+    same_start = _start(first) == _start(second)
+    if not (first.began and second.began):
+        return named_alike and same_start
+    ended = float(one[-1].series["time"][-1])
+    if same_start and named_alike:
+        return second.began < ended + _CLOCK_SKEW_SECONDS
+    if same_start and one[-1].series.size <= 2 and abs(second.began - first.began) < _TOGETHER_SECONDS:
+        return True
+    # Two machines' clocks differ, so a small overlap may still be a restart.
+    return first.began <= second.began < (ended if same_start else (first.began + ended) / 2)
+
+
+def _start(part: Part) -> list[float]:
+    return [float(part.series[name][0]) for name in ("epoch", "counter") if name in part.series]
+
+
+def _same_process(earlier: Part, later: Part) -> bool:
+    """An event file's name ends in the host, the process and how many files that process had opened.
+
+    A restarted container has the same host and process number, but counts its files from the start again.
+    """
+    one, other = _EVENTS.fullmatch(earlier.entry.name), _EVENTS.fullmatch(later.entry.name)
+    return bool(one and other and one[1] == other[1] and int(one[2]) < int(other[2]))

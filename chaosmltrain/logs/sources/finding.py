@@ -1,0 +1,88 @@
+"""Which files a `log` argument means."""
+
+import re
+from enum import IntEnum
+from typing import NamedTuple
+
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.logs import limits, names
+from chaosmltrain.logs.formats import mlflow
+from chaosmltrain.storage.base import Entry, Store
+
+_LOG_NAME = re.compile(
+    r"(?i).*\.(?:log|txt|out|err|csv|tsv|jsonl?|ndjson|stdout|stderr|[oe]\d+)(?:[.-][\d_.-]+)?(?:\.gz)?"
+    r"|[^.]*(?:log|out|err|train|metric|loss|hist)[^.]*(?:\.[\d_.-]+)?(?:\.gz)?"
+)
+_NOT_A_LOG = re.compile(
+    r"(?i)(?:.*(?:tokenizer|vocab|merges|tokens|config|requirements|index)[^.]*\.(?:json|txt)|latest_.*)"
+)
+
+
+class Tier(IntEnum):
+    """A folder may hold the same training several times over. The first tier with points in it is used."""
+
+    EVENTS = 0
+    MLFLOW = 1
+    LINES = 2
+    # A copy of it is in every checkpoint, and it shows no restart.
+    TRAINER_STATE = 3
+    VALIDATION = 4
+
+
+class Found(NamedTuple):
+    store: Store
+    entry: Entry
+    # Which of the user's locations it is in.
+    location: int
+    tier: Tier
+
+
+def find_files(store: Store, location: str, number: int) -> list[Found] | None:
+    """None if there is nothing at that location."""
+    root = store.stat(location)
+    if root and not root.is_dir:
+        return [Found(store, root, number, Tier.LINES)]
+    matches = [root] if root else store.glob(location)
+    given = re.split(r"[*?[]", location)[0].rpartition("/")[0]
+    found = []
+    for match in matches:
+        if match.is_dir:
+            tiers = (
+                (entry, _tier(entry, entry.path.removeprefix(match.path))) for entry in store.walk(match.path)
+            )
+            found += [Found(store, entry, number, tier) for entry, tier in tiers if tier is not None]
+        else:
+            tier = _tier(match, match.path.removeprefix(given))
+            found.append(Found(store, match, number, Tier.LINES if tier is None else tier))
+    # A run may merely be called `test`.
+    if all(file.tier == Tier.VALIDATION and "test" in file.entry.path.split("/")[-2:] for file in found):
+        found = [
+            file._replace(tier=Tier.EVENTS if "tfevents" in file.entry.name else Tier.LINES) for file in found
+        ]
+    if len(found) > limits.FILES:
+        raise Problem(f"{location} holds more than the limit of {limits.FILES:,} log files: name fewer.")
+    return found if matches else None
+
+
+def _tier(entry: Entry, below: str) -> Tier | None:
+    """`below` is the part of the path that the user did not give."""
+    *folders, name = below.strip("/").split("/")
+    if entry.attempt is not None:
+        return Tier.LINES
+    if any(part.startswith(".") for part in (*folders, name)):
+        return None
+    if mlflow.run_and_metric(entry.path) or name.endswith((".db", ".sqlite", ".sqlite3")):
+        return Tier.MLFLOW
+    if name == "trainer_state.json":
+        return Tier.TRAINER_STATE
+    if "tfevents" not in name and (not _LOG_NAME.fullmatch(name) or _NOT_A_LOG.fullmatch(name)):
+        return None
+    if any(map(_is_for_validation, [*folders[-1:], name.partition(".")[0]])):
+        return Tier.VALIDATION
+    return Tier.EVENTS if "tfevents" in name else Tier.LINES
+
+
+def _is_for_validation(name: str) -> bool:
+    """`validation`, `eval_2` and `Loss_val` are; a run called `test_run` or `train_val` is not."""
+    rest = [word for word in names.words(name) if not word.isdigit() and not names.is_validation(word)]
+    return names.is_validation(name) and set(rest) <= {"loss", "log", "results", "metrics"}

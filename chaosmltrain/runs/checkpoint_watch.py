@@ -1,0 +1,132 @@
+"""The checkpoint folders that a run has looked at, so that a fault can note what was newest in each."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.runs.current import current_run
+from chaosmltrain.saves.model import Checkpoint, Layout, Survey
+
+SETTLE_SECONDS = 60
+
+# With nothing complete, a save that stands still for this long is not waited for.
+_STILL_SECONDS = 2.0
+_MAX_REMEMBERED_FILES = 100_000
+
+
+@dataclass
+class CheckpointWatch:
+    path: str
+    access: Access
+    layout: Layout = field(default_factory=Layout)
+    _memory: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def interval(self) -> float:
+        return 1.0 if "://" in self.path else 0.2
+
+    def survey(self, full: bool = False, everything: bool = False) -> Survey:
+        """Reads only the files that have changed since the last one."""
+        from chaosmltrain.saves.catalog import survey
+
+        if len(self._memory) > _MAX_REMEMBERED_FILES:
+            self._memory = {}
+        return survey(
+            self.path, self.access, self.layout, full=full, everything=everything, memory=self._memory
+        )
+
+    def newest(self) -> Checkpoint | None:
+        try:
+            return self.survey().newest
+        except Missing:
+            return None
+
+    def await_next(self, deadline: Deadline) -> str | None:
+        """Wait for a complete checkpoint newer than the present one. If none comes, a clause says why."""
+        before, run = self.newest(), current_run()
+        for _ in deadline.polls(f"a new checkpoint in {self.path}", self.interval):
+            witness = run.witnesses.get(run.faults[-1].number) if run.faults else run.default_witness
+            job, newest = witness() if witness else None, self.newest()
+            if newest and (before is None or newest.modified > before.modified):
+                return None
+            if job and job.ended:
+                return f", and none will come: {job.detail}"
+        return f" within {deadline.seconds:g} s"
+
+    def await_complete(self, deadline: Deadline, settle: float, full: bool = False) -> tuple[Survey, bool]:
+        """The first survey with a complete checkpoint, or else the last, and whether a save is still growing.
+
+        A trainer that overwrites one name has no complete checkpoint while it saves. So past the deadline, a
+        save is followed for as long as it visibly grows, up to `settle`.
+        """
+        found, missing, run = None, Missing(), current_run()
+        for _ in deadline.polls(f"a complete checkpoint in {self.path}", self.interval):
+            job = run.default_witness() if run.default_witness and deadline.seconds else None
+            try:
+                found = self.survey(full)
+            except Missing as error:
+                found, missing = None, error
+            if found and found.newest:
+                return found, False
+            if job and job.ended:
+                if found and found.incomplete:
+                    break
+                raise Missing(f"{self.path} holds no checkpoint, and none will come: {job.detail}.")
+        if found is None:
+            raise missing
+        patience, changed_at = Deadline(settle), 0.0
+        for _ in patience.polls(f"the save in {self.path} to end", self.interval):
+            if not found.saving(settle) or patience.elapsed - changed_at > _STILL_SECONDS:
+                return found, False
+            before, found = found, self.survey(full)
+            if found.newest:
+                return found, False
+            if found.incomplete != before.incomplete:
+                changed_at = patience.elapsed
+        return found, changed_at > 0
+
+
+class CheckpointWatches:
+    def __init__(self) -> None:
+        self._watches: dict[str, CheckpointWatch] = {}
+
+    def watch(self, path: str, access: Access) -> CheckpointWatch:
+        """The run's watch on a path, with the layout that the path was last probed with."""
+        return self._watches.setdefault(path, CheckpointWatch(path, access))
+
+    def probe(self, path: str, access: Access, layout: Layout) -> CheckpointWatch:
+        """A new watch, which reads afresh. Faults use it from now on, unless they would lose a layout."""
+        watch, known = CheckpointWatch(path, access, layout), self._watches.get(path)
+        if layout or not (known and known.layout):
+            self._watches[path] = watch
+        return watch
+
+    def mark(self) -> dict[str, dict[str, Any]]:
+        """A place that cannot be read is left out, which later reads as unknown."""
+        marks = {}
+        for path, watch in list(self._watches.items()):
+            with suppress(Problem):
+                marks[path] = identity(watch.newest())
+        return marks
+
+
+def identity(checkpoint: Checkpoint | None) -> dict[str, Any]:
+    if checkpoint is None:
+        return {}
+    return {"name": checkpoint.name, "step": checkpoint.step, "modified": checkpoint.modified}
+
+
+def require_checkpoint(watch: CheckpointWatch, max_age: float | None) -> None:
+    newest = None
+    with suppress(Missing):
+        newest = watch.await_complete(Deadline(0), SETTLE_SECONDS)[0].newest
+    if newest is None:
+        raise Problem(f"Refusing to start: `checkpoint` {watch.path} holds no complete checkpoint.")
+    if max_age is not None and newest.age > max_age:
+        raise Problem(
+            f"Refusing to start: the newest complete checkpoint, {newest.name}, is {newest.age:.0f} s old, "
+            f"over `max_checkpoint_age` ({max_age:g} s)."
+        )

@@ -1,0 +1,95 @@
+"""One file, judged by its content whatever it is called."""
+
+import re
+from copy import deepcopy
+from dataclasses import replace
+
+from chaosmltrain.saves import names
+from chaosmltrain.saves.formats import hdf5, keras, nemo, safetensors, torch_save, zips
+from chaosmltrain.saves.formats.facts import Facts
+from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, outline
+from chaosmltrain.saves.reading import File, Incomplete, Reader
+from chaosmltrain.storage.base import Entry
+
+# A file with one of these suffixes is damaged if its content is not of a known format.
+_FORMAT_BY_SUFFIX = {
+    **dict.fromkeys((".pt", ".pth", ".pth.tar", ".pt.tar", ".ckpt"), "torch"),
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras"),
+    ".safetensors": "safetensors",
+    ".nemo": "nemo",
+}
+# These may be checkpoints, or anything else.
+_OPEN_SUFFIX = re.compile(r".*\.(bin|pkl|pickle|tar|zip|npz|chkpt|pyth|checkpoint)")
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
+
+
+def format_by_suffix(name: str) -> str | None:
+    final = names.parse(name).final.lower()
+    return next((kind for suffix, kind in _FORMAT_BY_SUFFIX.items() if final.endswith(suffix)), None)
+
+
+def may_hold_state(name: str) -> bool:
+    return bool(format_by_suffix(name) or _OPEN_SUFFIX.fullmatch(name.lower()))
+
+
+def examine(reader: Reader, entry: Entry, describe: bool = True) -> Facts | None:
+    """None if its format is unknown. Without `describe`, no more is read than shows that it is whole."""
+    key = (entry.path, entry.version, describe)
+    if reader.full or key not in reader.memory:
+        with reader.open(entry) as file:
+            reader.memory[key] = _examine(file, describe or reader.full)
+    facts: Facts | None = deepcopy(reader.memory[key])
+    return facts
+
+
+def _examine(file: File, describe: bool) -> Facts | None:
+    expected = format_by_suffix(file.name)
+    if not file.size and may_hold_state(file.name):
+        raise Incomplete(f"{file.name} is empty")
+    # The end comes first, since that alone settles it for most shards.
+    if (expected == "torch" and zips.ends_as_zip(file)) or file.head(4) == zips.MAGIC:
+        return _examine_zip(zips.Archive(file), describe)
+    if file.head(32).find(torch_save.LEGACY_MAGIC) > 0:
+        return torch_save.examine_legacy(file)
+    if file.head(8) == hdf5.MAGIC:
+        return keras.examine_hdf5(file)
+    if expected == "safetensors" or safetensors.begins_as_safetensors(file):
+        return safetensors.examine(file)
+    if nemo.begins_as_tar(file):
+        return nemo.examine_tar(file)
+    if may_hold_state(file.name) and _PICKLE_START.match(file.head(2)):
+        return _examine_pickle(file)
+    if expected == "nemo" and file.head(2) == b"\x1f\x8b":
+        return None  # Early versions compressed their exports.
+    if expected or re.match(
+        r"(pytorch_model|adapter_model|optimizer|scheduler|training_args).*\.bin$", file.name
+    ):
+        raise Incomplete(f"{file.name} does not begin as a checkpoint does")
+    return None
+
+
+def _examine_zip(archive: zips.Archive, describe: bool) -> Facts:
+    if archive.file.reader.full:
+        archive.verify()
+    if member := torch_save.pickle_member(archive):
+        return torch_save.examine_zip(archive, member) if describe else Facts("torch")
+    if keras.is_keras(archive):
+        return keras.examine_zip(archive)
+    if format_by_suffix(archive.file.name) == "torch" and any("/data/" in name for name in archive.members):
+        raise Incomplete(f"{archive.file.name} lacks data.pkl")
+    return Facts("zip")
+
+
+def _examine_pickle(file: File) -> Facts | None:
+    """None if its opcodes cannot be walked to the end: it is too long, or has raw arrays between them."""
+    if file.tail(1) != b".":
+        raise Incomplete(f"{file.name} is cut off")
+    if file.size > MAX_OUTLINED_BYTES:
+        return None
+    try:
+        content = outline(file.whole())
+    except ValueError:
+        return None
+    return (
+        replace(torch_save.describe(content.root), format="pickle") if content.length == file.size else None
+    )

@@ -1,1 +1,0 @@
-"""Read loss logs, one file per format. `reader.LogReader` is the way in."""
