@@ -7,11 +7,24 @@ import os
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from chaosmltrain.activity.tables import JOB_OUTPUTS, UNDO_STEPS
+
 if TYPE_CHECKING:
-    from chaosmltrain.runs.lifecycle import RunInfo
+    from chaosmltrain.runs.current import RunInfo
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "discover", "run"]
+
+JOB_OUTPUTS.update(
+    dataproc="chaosmltrain.dataproc.logs:open_output", k8s="chaosmltrain.k8s.workloads.logs:open_output"
+)
+UNDO_STEPS.update(
+    {
+        name: f"chaosmltrain.{name}.undo:UNDO"
+        for name in ("checkpoint", "compute", "dataproc", "gke", "local")
+    },
+    k8s="chaosmltrain.k8s.faults.undo:UNDO",
+)
 
 
 def discover(discover_system: bool = True) -> dict[str, Any]:
@@ -26,6 +39,6 @@ def run(ledger_dir: str | os.PathLike[str] | None = None) -> AbstractContextMana
 
     Yields the run's `id` and `folder`. Raises `ActivityFailed` on leaving if something could not be undone.
     """
-    from chaosmltrain.runs.lifecycle import run_block
+    from chaosmltrain.runs.current import run_block
 
     return run_block(ledger_dir)

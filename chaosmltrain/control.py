@@ -7,17 +7,16 @@ The runner hides a hook's exceptions and may fire a hook twice, so each is idemp
 
 import logging
 import threading
-from contextlib import suppress
 from typing import Any
 
 from chaoslib.exceptions import InvalidActivity
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.access import Access, Configuration, Secrets
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import FAIL, PASS, plain
+from chaosmltrain.activity.results import FAIL, PASS, to_json
 from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
-from chaosmltrain.review.journal import SUMMARY_KEY, SUMMARY_VERSION, is_dry, mapping, parse
+from chaosmltrain.evidence.results import Continuity, Costs
+from chaosmltrain.review.journal import SUMMARY_KEY, SUMMARY_VERSION, Record, is_dry, parse
 from chaosmltrain.review.redaction import Redactor, values_of
 from chaosmltrain.review.verdict import judge
 from chaosmltrain.runs import current
@@ -72,24 +71,12 @@ def after_activity_control(context: dict[str, Any], state: dict[str, Any] | None
 def after_hypothesis_control(context: dict[str, Any], state: dict[str, Any] | None = None) -> None:
     """Keep the curve and the costs for the report, if the hypothesis stopped short of the probes for them."""
     if _current and state and _current.run.faults and on_main_thread():
-        seen = {key for record in state["probes"] for key in mapping(record.get("output"))}
-        if not {"curve", "lost_steps"} <= seen:
-            _current.last_look = _look_at_log(_current.run, with_curve="curve" not in seen)
+        records = [Record("after", raw) for raw in state["probes"]]
+        has_curve, has_costs = (any(record.read(kind) for record in records) for kind in (Continuity, Costs))
+        if not (has_curve and has_costs):
+            from chaosmltrain.training import hindsight
 
-
-def _look_at_log(run: Run, with_curve: bool) -> dict[str, Any]:
-    from chaosmltrain.activity.waiting import Deadline
-    from chaosmltrain.runs.log_watch import LogWatches
-    from chaosmltrain.training import costs
-    from chaosmltrain.training.aftermath import await_aftermath
-    from chaosmltrain.training.thinning import thinned_curve
-
-    for watch in run.part(LogWatches).all():
-        with suppress(Problem):  # Only the picture depends on this, never the verdict.
-            found = await_aftermath(watch, Deadline(0))
-            curve = {"curve": thinned_curve(found.history)} if with_curve else {}
-            return {**curve, "costs": plain(costs.measure(found, watch))}
-    return {}
+            _current.last_look = hindsight.picture(_current.run, with_curve=not has_curve)
 
 
 def after_experiment_control(context: dict[str, Any], state: dict[str, Any], secrets: Secrets = None) -> None:
@@ -117,6 +104,10 @@ def _conclude(journal: dict[str, Any], runner: dict[str, Any], redactor: Redacto
     summary = {"version": SUMMARY_VERSION, "release": __version__, "runner": runner, **run.ledger.content()}
     journal[SUMMARY_KEY] = summary
     summary.update(_current.last_look)
+    if run.logs.all():
+        from chaosmltrain.training import hindsight
+
+        summary["faults"] = to_json(hindsight.faults(run))
     # Only now are the secrets from variables and vaults known. A later review could not recognise them.
     redactor.hide_in_messages(journal)
     verdict = judge(parse(journal))

@@ -18,12 +18,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import PASS
+from chaosmltrain.evidence.results import FaultResult
 from chaosmltrain.review.journal import Phase, Record, mapping
 from chaosmltrain.review.outcomes import outcome
 from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Run
 
 __all__ = [
     "after_activity_control",
@@ -31,6 +32,7 @@ __all__ = [
     "before_activity_control",
     "before_method_control",
     "before_rollback_control",
+    "configure_control",
 ]
 
 logger = logging.getLogger("chaostoolkit.mltrain")
@@ -45,33 +47,41 @@ class _Progress:
     standing: set[int] = field(default_factory=set)
 
 
+_progress = _Progress()
+
+
+def configure_control() -> None:
+    """Begin afresh."""
+    global _progress
+    _progress = _Progress()
+
+
 def before_method_control(context: dict[str, Any], configuration: dict[str, Any]) -> None:
     """Note the phase, and set the run's id."""
-    current_run().part(_Progress).phase = "method"
+    _progress.phase = "method"
     configuration["mltrain_run"] = current_run().id
 
 
 def after_method_control(context: dict[str, Any]) -> None:
     """Note the phase."""
-    current_run().part(_Progress).phase = "after"
+    _progress.phase = "after"
 
 
 def before_rollback_control(context: dict[str, Any]) -> None:
     """Note the phase."""
-    current_run().part(_Progress).phase = "rollback"
+    _progress.phase = "rollback"
 
 
 def before_activity_control(context: dict[str, Any]) -> None:
     """Skip another tool's action that must not run."""
-    progress = current_run().part(_Progress)
-    record = Record(progress.phase, {"activity": context})
+    record = Record(_progress.phase, {"activity": context})
     if record.is_ours or not record.is_action:
         return
-    if progress.phase == "method" and progress.stopped_by:
-        _skip(context, f"Skipped, because {progress.stopped_by!r} did not pass.")
-    elif progress.phase == "method":
-        progress.standing.add(id(context))
-    elif progress.phase == "rollback" and not progress.standing:
+    if _progress.phase == "method" and _progress.stopped_by:
+        _skip(context, f"Skipped, because {_progress.stopped_by!r} did not pass.")
+    elif _progress.phase == "method":
+        _progress.standing.add(id(context))
+    elif _progress.phase == "rollback" and not _progress.standing:
         _skip(context, "Skipped, because the other tool made nothing to undo.")
 
 
@@ -93,38 +103,40 @@ def after_activity_control(
     secrets: dict[str, Any] | None = None,
 ) -> None:
     """Keep what later activities need, or note that this one did not pass."""
-    progress = current_run().part(_Progress)
-    if progress.phase != "method" or not state or current_run().dry:
+    run = current_run()
+    if _progress.phase != "method" or not state or run.dry:
         return
     record = Record("method", state)
     if outcome(record).status != PASS:
         if not record.was_interrupted:
-            progress.standing.discard(id(context))
-        _stop(progress, record, "the other tool's fault is not in place.")
+            _progress.standing.discard(id(context))
+        _stop(run, record, "the other tool's fault is not in place.")
         return
     try:
-        configuration.update(_variables(record, configuration, secrets or {}))
+        configuration.update(_variables(run, record, configuration, secrets or {}))
     except Problem as problem:
-        _stop(progress, record, str(problem))
+        _stop(run, record, str(problem))
 
 
-def _stop(progress: _Progress, record: Record, reason: str) -> None:
-    if progress.stopped_by is None:
-        progress.stopped_by = record.name
+def _stop(run: Run, record: Record, reason: str) -> None:
+    if _progress.stopped_by is None:
+        _progress.stopped_by = record.name
         # The probes would otherwise wait out their timeout for a restart. One that judged has its own say.
-        if record.is_action or not progress.standing:
-            current_run().note_refusal(record.name, reason)
+        if record.is_action or not _progress.standing:
+            run.note_refusal(record.name, reason)
 
 
-def _variables(record: Record, configuration: dict[str, Any], secrets: dict[str, Any]) -> dict[str, str]:
-    if record.result.get("dry_run") and record.result.get("workers"):
+def _variables(
+    run: Run, record: Record, configuration: dict[str, Any], secrets: dict[str, Any]
+) -> dict[str, str]:
+    if (plan := record.read(FaultResult)) and plan.dry_run and record.output.get("workers"):
         from chaosmltrain.k8s.client.api import PODS
         from chaosmltrain.k8s.client.connection import connect
         from chaosmltrain.k8s.client.objects import uid_of
 
-        ns, _, name = record.result["workers"][0].partition("/")
+        ns, _, name = record.output["workers"][0].partition("/")
         listed = ChainMap(*(secrets.get(group, {}) for group in reversed(record.provider.get("secrets", []))))
-        pod = connect(Access(configuration, listed)).call("GET", PODS.path(ns, name))
+        pod = connect(run.context(configuration, listed).access).call("GET", PODS.path(ns, name))
         return {"mltrain_pod": name, "mltrain_pod_uid": uid_of(pod)}
     reply = mapping(record.raw.get("output")).get("body")
     # An empty id would turn a request about one attack into one about them all.

@@ -20,7 +20,7 @@ Generated from the code by `make docs`.
 - A path that starts with `run://` lies in the run's own folder, which is new each time.
 - Every result has a `reason`. A probe's also has a `status`: `pass`, `fail` or `inconclusive`.
 - A configuration value may use others, as in `"k8s://${{ns}}/${{workload}}"`.
-- `chaos init` stores a tolerance as text: change it to the list `["pass"]` afterwards.
+- The usual tolerance is `["pass"]`. The text `pass`, which `chaos init` writes, and `true` mean the same.
 - Activities also take the runner's `configuration` and `secrets`, which are left out below.
 
 Every fault also takes these, shown as `...`, and returns `hit`, `dry_run` and `fault`, its number in the run:
@@ -43,12 +43,8 @@ FROM_THE_RUNNER = ("configuration", "secrets", "value")
 
 
 def shared_rows() -> str:
-    parameters = list(inspect.signature(Injection).parameters.values())[1:]
-    return "\n".join(
-        f"| `{each.name}` | {each.default} | {SHARED[each.name]} |"
-        for each in parameters
-        if each.name not in FROM_THE_RUNNER
-    )
+    parameters = list(inspect.signature(Injection).parameters.values())[2:]
+    return "\n".join(f"| `{each.name}` | {each.default} | {SHARED[each.name]} |" for each in parameters)
 
 
 def signature(function) -> str:

@@ -18,14 +18,14 @@ def score(seed: int) -> list[tuple[str, dict[str, bool]]]:
         last, following = case.history.attempts[0].losses[-1], case.history.attempts[1].losses[0]
         marks = {
             "cases": True,
-            "flagged": verdict["status"] == "fail",
-            "inconclusive": verdict["status"] == "inconclusive",
-            "named": verdict["status"] == "fail" and verdict["cause"] == case.cause,
+            "flagged": verdict.status == "fail",
+            "inconclusive": verdict.status == "inconclusive",
+            "named": verdict.status == "fail" and verdict.cause == case.cause,
             "rule": bool(following > last + 0.1 * abs(last)),
         }
         if case.reference is not None:
             compared = judge_log(case.history, range(1, 2), case.reference)
-            marks |= {"with reference": True, "reference flagged": compared["status"] == "fail"}
+            marks |= {"with reference": True, "reference flagged": compared.status == "fail"}
         scored.append((case.variant, marks))
     return scored
 

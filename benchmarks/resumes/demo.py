@@ -33,7 +33,7 @@ def uninterrupted(seed: int, steps: int) -> Curve:
 def outcome(curve: Curve, saved: int, killed: int, points: int) -> str:
     history = History("demo", "loss", (curve[:killed], curve[saved : saved + points]))
     verdict = judge_log(history, range(1, 2))
-    return verdict["cause"] or verdict["status"]
+    return verdict.cause or verdict.status
 
 
 def sweep(seed: int) -> Counter:

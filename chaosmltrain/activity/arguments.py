@@ -12,9 +12,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from chaosmltrain.activity.access import Configuration
 from chaosmltrain.activity.errors import Problem
 
-_UNCHECKED = ("configuration", "secrets", "value")
 _LEFTOVER = re.compile(r"\$\{[^}]*\}")
 _DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d)\s*")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -139,9 +139,9 @@ def _leftover(value: Any) -> str | None:
     return found[0] if found else None
 
 
-def with_nested_variables(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def with_nested_variables(arguments: Mapping[str, Any], configuration: Configuration) -> dict[str, Any]:
     """Let one configuration value use others, as "k8s://${ns}/${workload}". The runner substitutes once."""
-    configuration = arguments.get("configuration") or {}
+    configuration = configuration or {}
 
     def expand(value: Any) -> Any:
         if not isinstance(value, str) or value not in configuration.values():
@@ -162,11 +162,9 @@ def checked(name: str, hint: Any, value: Any) -> Any:
         raise Problem(f"`{name}` must be {expected}, not {shown}.") from None
 
 
-def convert_arguments(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """The given arguments by name, each converted as `function` is annotated."""
-    signature = inspect.signature(function)
+def convert_arguments(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """The given arguments by name, each converted as it is annotated."""
     given = signature.bind(*args, **kwargs).arguments
     return {
-        name: value if name in _UNCHECKED else checked(name, signature.parameters[name].annotation, value)
-        for name, value in given.items()
+        name: checked(name, signature.parameters[name].annotation, value) for name, value in given.items()
     }

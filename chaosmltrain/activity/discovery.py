@@ -8,7 +8,7 @@ from typing import Any
 from chaoslib.discovery.discover import discover_activities, initialize_discovery_result
 
 _KINDS = {"actions": "action", "probes": "probe"}
-_TOLERANCE_NOTE = '\n\n`chaos init` stores a tolerance as text: change it to the list ["pass"] afterwards.'
+_TOLERANCE_NOTE = "\n\nThe tolerance to give it is `pass`."
 
 
 def activity_modules() -> dict[str, str]:

@@ -1,8 +1,10 @@
-"""The shape of a result: plain, finite JSON with a status and a reason."""
+"""Results, and the one place that turns them into and out of the plain, finite JSON of a journal."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, Final, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from types import NoneType
+from typing import Any, Final, Literal, TypeVar, get_args, get_origin
 
 Status = Literal["pass", "fail", "inconclusive"]
 Result = dict[str, Any]
@@ -10,6 +12,18 @@ Result = dict[str, Any]
 PASS: Final = "pass"
 FAIL: Final = "fail"
 INCONCLUSIVE: Final = "inconclusive"
+
+
+_Typed = TypeVar("_Typed")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str = ""
+    cause: str | None = None
+    # What to do about it.
+    hint: str | None = None
 
 
 def result(status: Status, reason: str, **measurements: Any) -> Result:
@@ -24,17 +38,70 @@ def worst(statuses: Iterable[str]) -> Status:
     return INCONCLUSIVE if seen - {PASS} else PASS
 
 
-def plain(value: Any) -> Any:
+def accepts(tolerance: Any, status: Any) -> bool:
+    """Apply a tolerance that is text or a boolean. `chaos init` stores even a typed ["pass"] as text."""
+    word = str(tolerance).strip("[]\"' ").lower()
+    return bool(status == {"true": PASS, "false": FAIL}.get(word, word))
+
+
+class RunnerResult(Result):
+    """The runner applies a tolerance that is text or a boolean as `output == tolerance`."""
+
+    def __eq__(self, other: object) -> bool:
+        return accepts(other, self.get("status")) if isinstance(other, str | bool) else super().__eq__(other)
+
+
+def to_json(value: Any) -> Any:
     """The runner writes NaN bare and chokes on other types, either of which ruins the journal."""
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return float(value) if math.isfinite(value) else None
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {str(key): to_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if hasattr(value, "tolist"):
+        return to_json(value.tolist())
     return value if value is None or isinstance(value, bool | int | str) else str(value)
+
+
+def fits(kind: Any, raw: Any) -> bool:
+    return isinstance(raw, Mapping) and all(
+        each.name in raw for each in fields(kind) if each.default is MISSING
+    )
+
+
+def from_json(kind: type[_Typed], raw: Any) -> _Typed:
+    """A journal may be old or damaged, so a value that is missing or of another type reads as empty."""
+    typed: _Typed = _read(kind, raw)
+    return typed
+
+
+def _read(hint: Any, raw: Any) -> Any:
+    origin, parts = get_origin(hint), get_args(hint)
+    if hint in (int, float):
+        return number(raw) or 0
+    if NoneType in parts:
+        if parts[0] in (int, float):
+            return number(raw)
+        has_shape = isinstance(raw, Mapping if is_dataclass(parts[0]) else get_origin(parts[0]) or parts[0])
+        return _read(parts[0], raw) if has_shape else None
+    if origin is Literal:
+        return raw if raw in parts else parts[-1]  # Never "pass".
+    if origin is Sequence:
+        return [_read(parts[0], item) for item in raw] if isinstance(raw, list) else []
+    if hint in (str, bool):
+        return raw if isinstance(raw, hint) else hint()
+    known = raw if isinstance(raw, Mapping) else {}
+    return hint(**{each.name: _read(each.type, known.get(each.name)) for each in fields(hint)})
+
+
+def number(value: Any) -> float | None:
+    """A number that is safe to compute with, or None."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) and abs(value) < 1e300 else None
+    return value if type(value) is int and abs(value) < 2**63 else None
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

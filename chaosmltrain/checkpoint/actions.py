@@ -9,9 +9,8 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage, Mode
-from chaosmltrain.faults.aiming import PendingDamage, PendingDamages, describe_broken
+from chaosmltrain.faults.aiming import describe_broken, pending_damage, require_untouched
 from chaosmltrain.faults.injection import Injection, fault_action
-from chaosmltrain.runs.checkpoint_watch import CheckpointWatches, identity
 
 __all__ = ["damage_checkpoint"]
 
@@ -49,10 +48,10 @@ def damage_checkpoint(
     if injection.during_save or injection.allow_unconfirmed:
         misplaced = "during_save" if injection.during_save else "allow_unconfirmed"
         raise Problem(f"`{misplaced}` belongs on the fault that restarts the training, not on the damage.")
-    if run.part(PendingDamages):
+    if pending_damage(run):
         raise Problem("Refusing to damage another checkpoint before a restart has met the last one.")
     folder = _folder_for_copy(path, copy_to, str(run.folder))
-    plan = plan_damage(run.part(CheckpointWatches).watch(path, injection.access), mode)
+    plan = plan_damage(run.checkpoints.watch(path, injection.access), mode)
     copy = f"{folder}/{run.id}-{len(run.ledger.changes) + 1}.original"
     target, fallback = plan.target, plan.fallback
     what = target.name if len(target.files) == 1 else f"{plan.file.name} of {target.name}"
@@ -76,10 +75,9 @@ def damage_checkpoint(
         plan.require_current()
         run.ledger.save()
         hands_for(Damage(**change.data), injection.access).inflict()
-        injection.fault.broken_checkpoint = describe_broken("damaged", target, plan.after)
-        pending = PendingDamage(injection.fault, plan.watch, identity(fallback))
-        pending.require_untouched()
-        run.part(PendingDamages).append(pending)
+        broken = describe_broken("damaged", path, target, plan.after)
+        require_untouched(broken, run, injection.access)
+        injection.mark_landing(broken=broken)
         return injection.landed(f"{_PAST[mode].capitalize()} {what}; {sequel}", None, **details)
 
 

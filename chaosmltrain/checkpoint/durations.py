@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from statistics import median
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, CheckpointWatches
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.evidence.observations import Fault, Measured
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
+from chaosmltrain.runs.run import Context, Run
 from chaosmltrain.runs.saves import Saves
 from chaosmltrain.saves import names
 from chaosmltrain.saves.model import Checkpoint
@@ -28,25 +28,26 @@ _SMALL_SHARE = 0.01
 _BLUR_SHARE = 0.25
 
 
-def save_seconds(path: str, access: Access) -> float | None:
+def save_seconds(context: Context, path: str) -> float | None:
     """Of the newest complete checkpoint at `path`. None if there is none, or nothing tells."""
-    watch = current_run().part(CheckpointWatches).watch(path, access)
+    watch = context.run.checkpoints.watch(path, context.access)
     newest = watch.newest()
-    return measure_save(watch, newest) if newest else None
+    return measure_save(context.run, watch, newest) if newest else None
 
 
-def measure_save(watch: CheckpointWatch, newest: Checkpoint) -> float | None:
+def measure_save(run: Run, watch: CheckpointWatch, newest: Checkpoint) -> float | None:
     """Where the files do not tell, a drill watches the saves from now on, for the probes that follow."""
-    run = current_run()
-    watched = run.part(_WatchedSaves)
-    seconds = _from_file_times(newest)
+    if seconds := _from_file_times(newest, run.faults):
+        return seconds
     # A bucket shows nothing to a watcher that its objects' times do not show.
-    if seconds is None and run.is_drill and "://" not in watch.path:
-        watched.follow(watch, run.closed)
-    return seconds or watched.typical(watch.path)
+    if run.connections.in_drill and "://" not in watch.path and watch.path not in run.checkpoints.timed:
+        run.checkpoints.timed.add(watch.path)
+        own = Saves(CheckpointWatch(watch.path, watch.access, watch.layout), busy_share=0.05)
+        threading.Thread(target=_time_saves, args=(run, own), daemon=True).start()
+    return median(seen) if (seen := run.recorder.measured(("save", watch.path))) else None
 
 
-def _from_file_times(checkpoint: Checkpoint) -> float | None:
+def _from_file_times(checkpoint: Checkpoint, faults: list[Fault]) -> float | None:
     parsed = names.parse(checkpoint.name.rpartition("/")[2])
     if not parsed.position:
         return None  # Under a name that is used again, a file may be far older than this save.
@@ -54,7 +55,7 @@ def _from_file_times(checkpoint: Checkpoint) -> float | None:
     if began is None or checkpoint.modified - began < _SHORTEST_SECONDS:
         return None
     # A save that a fault cut off may have been done again in the same files.
-    if any(began <= fault.struck_at <= checkpoint.modified for fault in current_run().faults):
+    if any(began <= fault.struck_at <= checkpoint.modified for fault in faults):
         return None
     return checkpoint.modified - began
 
@@ -89,32 +90,19 @@ def _first_birth(checkpoint: Checkpoint, parsed: names.Name) -> float | None:
     return began if others or (parsed.step or 0) >= _LOWEST_STEP else None
 
 
-class _WatchedSaves:
-    def __init__(self) -> None:
-        self._seconds: dict[str, list[float]] = {}
-
-    def typical(self, path: str) -> float | None:
-        return median(seen) if (seen := self._seconds.get(path)) else None
-
-    def follow(self, watch: CheckpointWatch, closed: threading.Event) -> None:
-        if watch.path not in self._seconds:
-            self._seconds[watch.path] = []
-            own = Saves(CheckpointWatch(watch.path, watch.access, watch.layout), busy_share=0.05)
-            threading.Thread(target=self._follow, args=(own, watch.path, closed), daemon=True).start()
-
-    def _follow(self, saves: Saves, path: str, closed: threading.Event) -> None:
-        run, looked = current_run(), time.time()
-        # The looks just before and just after the present save began.
-        began: tuple[float, float] | None = None
-        while not closed.wait(saves.interval):
-            with suppress(Problem):  # The next probe meets the same problem, and reports it.
-                just_begun, before, looked = saves.look(), looked, time.time()
-                if just_begun:
-                    began = (before, looked)
-                elif began and not saves.unfinished():
-                    seconds = (before + looked - sum(began)) / 2
-                    sharp = began[1] - began[0] + looked - before <= _BLUR_SHARE * seconds
-                    disturbed = any((fault.landed_at or looked) >= began[0] for fault in run.faults)
-                    if sharp and not disturbed:
-                        self._seconds[path].append(seconds)
-                    began = None
+def _time_saves(run: Run, saves: Saves) -> None:
+    looked = time.time()
+    # The looks just before and just after the present save began.
+    began: tuple[float, float] | None = None
+    while not run.closed.wait(saves.interval):
+        with suppress(Problem):  # The next probe meets the same problem, and reports it.
+            just_begun, before, looked = saves.look(), looked, time.time()
+            if just_begun:
+                began = (before, looked)
+            elif began and not saves.unfinished():
+                seconds = (before + looked - sum(began)) / 2
+                sharp = began[1] - began[0] + looked - before <= _BLUR_SHARE * seconds
+                disturbed = any((fault.landed_at or looked) >= began[0] for fault in run.faults)
+                if sharp and not disturbed:
+                    run.recorder.note(Measured(("save", saves.watch.path), seconds))
+                began = None

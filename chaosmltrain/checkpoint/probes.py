@@ -1,19 +1,20 @@
 """Probes on the checkpoints that a job has written."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import Location, Locations, Regex, Seconds
 from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, result, time_span
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, time_span
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.checkpoint import reasons
 from chaosmltrain.checkpoint.backup import Backup, Comparison
 from chaosmltrain.checkpoint.durations import measure_save
+from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.evidence.results import CheckpointList, Described, LatestCheckpoint, Listed
 from chaosmltrain.runs.activities import probe
-from chaosmltrain.runs.checkpoint_watch import SETTLE_SECONDS, CheckpointWatch, CheckpointWatches, identity
-from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.log_watch import watch_log
+from chaosmltrain.runs.checkpoint_watch import SETTLE_SECONDS, CheckpointWatch, identity
+from chaosmltrain.runs.run import Context
 from chaosmltrain.saves.model import Checkpoint, Layout, Survey
 
 __all__ = ["backup_in_sync", "latest_checkpoint", "list_checkpoints"]
@@ -25,6 +26,7 @@ _LISTED_FILES = 20
 
 @probe
 def latest_checkpoint(
+    context: Context,
     path: Location,
     verify: Verify = "structure",
     log: Locations | None = None,
@@ -36,9 +38,7 @@ def latest_checkpoint(
     pattern: Regex | None = None,
     next_save: bool = False,
     timeout: Seconds = 0,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> LatestCheckpoint:
     """Find the newest complete checkpoint at `path`, waiting up to `timeout` for a first one.
 
     `path` is a folder of checkpoints, a folder of runs, or one checkpoint. Fails when none is complete, or
@@ -58,80 +58,83 @@ def latest_checkpoint(
     takes, or null), `faults` (how many this run has had) and, for the last of them, `saved_after_fault` and
     `saved_during_grace`.
     """
-    access, run = Access(configuration, secrets), current_run()
-    watch = run.part(CheckpointWatches).probe(path, access, Layout(name_pattern, marker))
+    run, access = context
+    watch = run.checkpoints.probe(path, access, Layout(name_pattern, marker))
     if next_save and not timeout:
         raise Problem("`next_save` needs a `timeout` to wait for.")
     deadline = Deadline(timeout)
     no_save = watch.await_next(deadline) if next_save else None
     found, growing = _await_complete(watch, deadline, settle, verify == "checksum")
     newest, pick = found.newest, found.pick
-    measured = {
+    measured = LatestCheckpoint(
+        PASS,
         **_describe(newest),
-        "steps_behind": None,
-        "incomplete": [checkpoint.name for checkpoint in found.incomplete],
-        "saving": bool(found.saving(settle)),
-        "resume_would_pick": pick.name if pick else None,
-        "save_seconds": measure_save(watch, newest) if newest else None,
-        **_since_fault(path, newest),
-    }
+        incomplete=[checkpoint.name for checkpoint in found.incomplete],
+        saving=bool(found.saving(settle)),
+        resume_would_pick=pick.name if pick else None,
+        save_seconds=measure_save(run, watch, newest) if newest else None,
+        **_since_fault(run.faults, path, newest),
+    )
     if newest is None:
-        return result(*reasons.none_complete(watch, found, growing), **measured)
-    reason = f"The newest complete checkpoint is {newest.name}, {time_span(measured['age_seconds'])} old"
+        status, reason = reasons.none_complete(watch, found, growing)
+        return replace(measured, status=status, reason=reason)
+    reason = f"The newest complete checkpoint is {newest.name}, {time_span(measured.age_seconds or 0)} old"
     if (log or run.default_log) and newest.step is not None:
-        history = watch_log(log, metric, pattern, access).await_points(Deadline(timeout))
+        history = context.watch_log(log, metric, pattern).await_points(Deadline(timeout))
         if history.step_unit == "step":
-            measured["steps_behind"] = max(0, history.last_step - newest.step)
-            reason += f" and {counted(measured['steps_behind'], 'step')} behind the log"
+            behind = max(0, history.last_step - newest.step)
+            measured = replace(measured, steps_behind=behind)
+            reason += f" and {counted(behind, 'step')} behind the log"
     if pick and pick.problem and not pick.is_saving(settle):
         reason = (
             f"A resume would pick {pick.name}, but {pick.problem}; the newest complete one is {newest.name}."
         )
-        return result(FAIL, reason, **measured)
+        return replace(measured, status=FAIL, reason=reason)
     if no_save:
-        return result(INCONCLUSIVE, f"No checkpoint followed {newest.name}{no_save}.", **measured)
-    return result(PASS, "; ".join([reason, *reasons.remarks(found, newest, settle)]) + ".", **measured)
+        return replace(
+            measured, status=INCONCLUSIVE, reason=f"No checkpoint followed {newest.name}{no_save}."
+        )
+    return replace(measured, reason="; ".join([reason, *reasons.remarks(found, newest, settle)]) + ".")
 
 
 @probe
 def list_checkpoints(
+    context: Context,
     path: Location,
     verify: Verify = "structure",
     *,
     name_pattern: Regex | None = None,
     marker: str | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> CheckpointList:
     """Examine every checkpoint at `path`. Fails when none is complete.
 
     The arguments are those of `latest_checkpoint`. Returns `checkpoints`, oldest first, each with `name`,
     `step`, `format`, `age_seconds`, `size_bytes`, `holds`, `complete` and `problem`; and by name the `newest`
     complete one and `resume_would_pick`.
     """
-    access, layout = Access(configuration, secrets), Layout(name_pattern, marker)
-    watch = current_run().part(CheckpointWatches).probe(path, access, layout)
+    watch = context.run.checkpoints.probe(path, context.access, Layout(name_pattern, marker))
     try:
         found = watch.survey(verify == "checksum", everything=True)
     except Missing as missing:
         raise Problem(f"`path` {missing}") from None
-    measured: dict[str, Any] = {
-        "checkpoints": [
-            {**_describe(each), "complete": not each.problem, "problem": each.problem}
-            for each in found.checkpoints
-        ],
-        "newest": found.newest.name if found.newest else None,
-        "resume_would_pick": found.pick.name if found.pick else None,
-    }
-    if found.newest is None:
-        return result(*reasons.none_complete(watch, found), **measured)
     complete = sum(not checkpoint.problem for checkpoint in found.checkpoints)
     counts = f"{counted(complete, 'complete checkpoint')} and {len(found.checkpoints) - complete} incomplete"
-    return result(PASS, f"{path} holds {counts}.", **measured)
+    passed: tuple[Status, str] = PASS, f"{path} holds {counts}."
+    status, reason = passed if found.newest else reasons.none_complete(watch, found)
+    return CheckpointList(
+        status,
+        reason,
+        checkpoints=[
+            Listed(**_describe(c), complete=not c.problem, problem=c.problem) for c in found.checkpoints
+        ],
+        newest=found.newest.name if found.newest else None,
+        resume_would_pick=found.pick.name if found.pick else None,
+    )
 
 
 @probe
 def backup_in_sync(
+    context: Context,
     path: Location,
     backup: Location,
     *,
@@ -139,8 +142,6 @@ def backup_in_sync(
     timeout: Seconds = 0,
     name_pattern: Regex | None = None,
     marker: str | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Check that the newest complete checkpoint or export at `path` is whole in `backup`, which mirrors it.
 
@@ -152,9 +153,9 @@ def backup_in_sync(
     Returns the checkpoint's `name`, `step`, `format`, `age_seconds`, `size_bytes` and `holds`, the number of
     its `files` and of those `matched`, and the first 20 that are `missing`, `different` or `unverified`.
     """
-    access, deadline = Access(configuration, secrets), Deadline(timeout)
+    access, deadline = context.access, Deadline(timeout)
     copies = Backup(path, backup, access, sizes_only=compare == "size")
-    watch = current_run().part(CheckpointWatches).probe(path, access, Layout(name_pattern, marker))
+    watch = context.run.checkpoints.probe(path, access, Layout(name_pattern, marker))
     found, growing = _await_complete(watch, deadline, SETTLE_SECONDS, full=False)
     if found.newest is None:
         status, reason = reasons.none_complete(watch, found, growing)
@@ -195,7 +196,7 @@ def _tally(compared: Comparison) -> dict[str, Any]:
 
 def _describe(checkpoint: Checkpoint | None) -> dict[str, Any]:
     if checkpoint is None:
-        return {**dict.fromkeys(("name", "step", "format", "age_seconds", "size_bytes")), "holds": []}
+        return vars(Described(age_seconds=None))
     return {
         "name": checkpoint.name,
         "step": checkpoint.step,
@@ -206,9 +207,8 @@ def _describe(checkpoint: Checkpoint | None) -> dict[str, Any]:
     }
 
 
-def _since_fault(path: str, newest: Checkpoint | None) -> dict[str, Any]:
+def _since_fault(faults: list[Fault], path: str, newest: Checkpoint | None) -> dict[str, Any]:
     """Compares checkpoints with each other, since the storage's clock is not ours."""
-    faults = current_run().faults
     marks = faults[-1].checkpoints.get(path, {}) if faults else {}
 
     def moment(mark: dict[str, Any]) -> tuple[float, int]:

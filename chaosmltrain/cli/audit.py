@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from chaosmltrain import __version__
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.review.outputs.terminal import badge
+from chaosmltrain.runs.run import Run
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow"}
@@ -62,7 +62,7 @@ def audit(files: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **given
         if "-" in files:
             documents = [*(documents or []), *parse(sys.stdin.buffer.read(), "standard input")]
         outcome = run_audit(
-            documents, workload, ns, assumed, checked("--allow", Names, ",".join(allow)), Access()
+            documents, workload, ns, assumed, checked("--allow", Names, ",".join(allow)), Run().context()
         )
     except (Problem, OSError) as error:
         raise Unreadable(_with_flags(str(error))) from None

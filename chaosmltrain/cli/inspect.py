@@ -11,8 +11,9 @@ import click
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS, counted, time_span
+from chaosmltrain.activity.results import PASS, counted, from_json, time_span
 from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
+from chaosmltrain.evidence.results import Continuity
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.outputs import STANDARD_OUTPUT, check_targets, terminal, write_reports
@@ -80,7 +81,8 @@ def _log(log: Json) -> Iterator[str]:
     yield click.style(f"Log: {', '.join(log['paths'])}", bold=True)
     size = f"{counted(summary['points'], 'point')} in {counted(summary['attempts'], 'attempt')}"
     yield f"  {summary['format']}, metric {summary['metric']!r}: {size}"
-    if training := evidence.training(log["continuity"]):
+    judged = from_json(Continuity, log["continuity"])
+    if training := evidence.training(judged.curve, judged.restarts):
         yield from ("", *sketch(training), "")
     worst_first = sorted(restarts, key=lambda restart: restart["status"] == PASS)[:_MOST_ROWS]
     for restart in (restart for restart in restarts if restart in worst_first):

@@ -1,32 +1,30 @@
 """Probes on Compute Engine VMs. A running VM says nothing of its training: use the training probes too."""
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
+from collections.abc import Hashable
+
 from chaosmltrain.activity.arguments import Count, Names, Seconds
 from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
 from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.compute.groups import GroupRef, Member, read_group, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms
 from chaosmltrain.compute.selection import Labels, Selection, group_ref, select
+from chaosmltrain.evidence.observations import Measured
 from chaosmltrain.runs.activities import probe
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Context, Run
 
 __all__ = ["instance_group_health", "instances_running"]
 
 
-class _SizesBeforeFault(dict[object, int]):
+def _expected(run: Run, subject: Hashable, size: int) -> int:
     """A VM that is deleted vanishes from a list, and what is left would look healthy."""
-
-
-def _expected(key: object, size: int) -> int:
-    run = current_run()
-    sizes = run.part(_SizesBeforeFault)
     if not run.faults:
-        sizes[key] = size
-    return max(size, sizes.get(key, 0))
+        run.recorder.note(Measured(subject, size))
+    return max([size, *map(int, run.recorder.measured(subject)[-1:])])
 
 
 @probe
 def instances_running(
+    context: Context,
     instances: Names | None = None,
     *,
     labels: Labels | None = None,
@@ -36,8 +34,6 @@ def instances_running(
     region: str | None = None,
     at_least: Count | None = None,
     timeout: Seconds = 0,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Are the VMs running? Waits up to `timeout` for that. They are chosen as for `stop_instances`.
 
@@ -46,13 +42,13 @@ def instances_running(
 
     Returns `running`, `expected` and `not_running`, each with `name`, `zone` and `state` (null if absent).
     """
-    access = Access(configuration, secrets)
+    run, access = context
 
     def look() -> Result:
         selection = select(access, instances, labels, group, project_id, zone, region)
         size = len(selection.vms) + len(selection.absent)
         return _judge_vms(
-            selection, at_least or (size if instances else _expected(selection.description, size))
+            selection, at_least or (size if instances else _expected(run, selection.description, size))
         )
 
     return await_result(look, timeout)
@@ -78,6 +74,7 @@ def _judge_vms(selection: Selection, expected: int) -> Result:
 
 @probe
 def instance_group_health(
+    context: Context,
     group: str,
     *,
     project_id: str | None = None,
@@ -85,8 +82,6 @@ def instance_group_health(
     region: str | None = None,
     at_least: Count | None = None,
     timeout: Seconds = 0,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is a managed instance group at full strength? Waits up to `timeout` for that.
 
@@ -98,9 +93,8 @@ def instance_group_health(
     Returns `target_size`, `expected`, `ready`, `stable`, `actions` (how many members each is under way for),
     `repairs`, `autoscaled` and `not_ready`, each with `name`, `zone` and `problem`.
     """
-    access = Access(configuration, secrets)
-    ref = group_ref(access, group, project_id, zone, region)
-    return await_result(lambda: _judge_group(access, ref, at_least), timeout)
+    ref = group_ref(context.access, group, project_id, zone, region)
+    return await_result(lambda: _judge_group(context, ref, at_least), timeout)
 
 
 def _problem(member: Member, vm: Vm | None) -> str | None:
@@ -118,11 +112,12 @@ def _problem(member: Member, vm: Vm | None) -> str | None:
     )
 
 
-def _judge_group(access: Access, ref: GroupRef, at_least: int | None) -> Result:
+def _judge_group(context: Context, ref: GroupRef, at_least: int | None) -> Result:
+    run, access = context
     group, members = read_group(access, ref), read_members(access, ref)
     vms = read_vms(access, [member.ref for member in members if member.id])
     problems = {m.ref: problem for m in members if (problem := _problem(m, vms.get(m.ref)))}
-    ready, expected = len(members) - len(problems), at_least or _expected(ref, group.target_size)
+    ready, expected = len(members) - len(problems), at_least or _expected(run, ref, group.target_size)
     reason = f"The group {ref.name} has {counted(ready, 'ready member')} of the {expected} expected"
     if problems:
         reason += ": " + listed(f"{vm.name} is {problem}" for vm, problem in problems.items())

@@ -65,7 +65,7 @@ class Strike:
                 reason += f" The job's output names {listed(named)}."
             elif mentions:
                 reason = f"{done}, which the job's output did not name within {proof.timeout:g} s."
-            elif not self.injection.fault.allow_unconfirmed:
+            elif not self.injection.allow_unconfirmed:
                 reason += " With no `output`, only a restart in the log can show that this hit the training."
             hit = None if named is None else bool(named)
             return self.injection.landed(

@@ -9,7 +9,7 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.power import preempt_vms
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import PRIMARY, SECONDARY, policy_uri
-from chaosmltrain.dataproc.decommission import Decommission, TimedChanges
+from chaosmltrain.dataproc.decommission import Decommission
 from chaosmltrain.dataproc.plans import Plan, Target, plan_decommission, plan_preemption
 from chaosmltrain.faults.injection import Injection, fault_action
 
@@ -67,7 +67,7 @@ def decommission_workers(
         planned = changed(plan, plan.names, plan.size - plan.count)
         return injection.planned(f"Would {detach}remove {plan.victims} {how}.", **planned)
 
-    with injection.strike(plan.watch.witness(injection), ends_processes=False):
+    with injection.strike(plan.watch.witness(), ends_processes=False):
         deadline = Deadline(grace_period + timeout)
         decommission = Decommission(api, injection, plan, restore_timeout)
         if policy:
@@ -79,8 +79,6 @@ def decommission_workers(
         seconds = deadline.elapsed - began
         injection.mark_landing()
         hit, evidence = plan.watch.judge(gone)
-        if duration is not None:
-            injection.run.part(TimedChanges).append(decommission.change)
         reason = f"Removed {listed(gone)} from {cluster} {how}. {evidence}"
         return injection.landed(reason, hit, duration, **changed(plan, gone, size), seconds_to_remove=seconds)
 
@@ -116,7 +114,7 @@ def preempt_workers(
     if injection.dry_run:
         return injection.planned(f"Would preempt {plan.victims}.", **_taken(plan, plan.names))
 
-    with injection.strike(plan.watch.witness(injection), ends_processes=False):
+    with injection.strike(plan.watch.witness(), ends_processes=False):
         preempt_vms(api.access, vms, Deadline(timeout))
         injection.mark_landing()
         hit, evidence = plan.watch.judge(plan.names)

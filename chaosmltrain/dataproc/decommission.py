@@ -24,13 +24,8 @@ from chaosmltrain.dataproc.workers import read_workers
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp.calls import Refused, request_id
 from chaosmltrain.gcp.settings import endpoint
-from chaosmltrain.runs.ledger import Change
 
 KIND = "dataproc.decommission"
-
-
-class TimedChanges(list[Change]):
-    """The run's decommissions that give their workers back by themselves."""
 
 
 class Decommission:

@@ -18,7 +18,6 @@ from chaosmltrain.dataproc import jobs, yarn
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.logs import DriverOutput
 from chaosmltrain.evidence.jobs import Witness
-from chaosmltrain.faults.injection import Injection
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster, Job
@@ -57,8 +56,8 @@ class JobWatch:
     def job_workers(self) -> list[str] | None:
         return None if self.hosts is None else sorted(self.hosts)
 
-    def witness(self, injection: Injection) -> Witness | None:
-        return None if self._job is None else jobs.witness(self._api, self._job, injection)
+    def witness(self) -> Witness | None:
+        return None if self._job is None else jobs.witness(self._api, self._job)
 
     def require_reach(self, candidates: list[str]) -> None:
         """Refuse a fault that is sure to miss."""

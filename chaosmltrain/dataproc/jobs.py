@@ -9,7 +9,6 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.evidence.jobs import JobState, Witness
-from chaosmltrain.faults.injection import Injection
 
 if TYPE_CHECKING:
     from google.cloud.dataproc_v1 import Cluster, Job
@@ -90,7 +89,7 @@ def require_target(job: Job, cluster: Cluster, allow_no_restart: bool) -> None:
         )
 
 
-def witness(api: Dataproc, before: Job, injection: Injection) -> Witness:
+def witness(api: Dataproc, before: Job) -> Witness:
     """It never says `replaced`: a failed driver's last output arrives after the news of its failure."""
     last: list[tuple[float, JobState]] = []
 
@@ -99,10 +98,7 @@ def witness(api: Dataproc, before: Job, injection: Injection) -> Witness:
             job = api.job(before.reference.job_id)
             failures = restarts(job) - restarts(before)
             launches = max(0, failures - (state(job) == "ATTEMPT_FAILURE"))
-            last[:] = [(time.monotonic(), JobState(*phase(job), launches))]
-            if failures and injection.fault is injection.run.faults[-1]:
-                # The job did not ride it out after all, so only a new attempt proves anything.
-                injection.fault.ends_processes = True
+            last[:] = [(time.monotonic(), JobState(*phase(job), launches, crashed=failures > 0))]
         return last[0][1]
 
     return look

@@ -13,7 +13,6 @@ from chaosmltrain.activity.arguments import checked
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.dataproc import jobs
 from chaosmltrain.dataproc.api import Dataproc
-from chaosmltrain.runs.current import current_run
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry
 
@@ -23,18 +22,10 @@ _LOCATION = re.compile(r"dataproc://([^/]+)/([^/]+)/([^/]+)/?")
 _PIECE = re.compile(r"(.*)\.(\d{9})")
 
 
-class _Prefixes(defaultdict[str, dict[str, None]]):
-    """By job: the prefixes that this run has seen it name, in order."""
-
-    def __init__(self) -> None:
-        super().__init__(dict)
-
-
 class DriverOutput:
     def __init__(self, api: Dataproc, job_id: str) -> None:
         self.root = f"dataproc://{api.project}/{api.region}/{job_id}"
         self._api, self._job_id = api, job_id
-        self._prefixes = current_run().part(_Prefixes)
         self._pieces: dict[str, list[Entry]] = {}
 
     def stat(self, path: str) -> Entry | None:
@@ -78,7 +69,7 @@ class DriverOutput:
             job = self._api.job(self._job_id)
         except Missing as missing:
             raise Problem(str(missing)) from None  # A wrong name is not worth waiting for.
-        named = self._prefixes[f"{self.root}/{job.job_uuid}"]
+        named = self._api.access.connections.driver_outputs.setdefault(f"{self.root}/{job.job_uuid}", {})
         if job.driver_output_resource_uri:
             named[job.driver_output_resource_uri] = None
         order = list(named)

@@ -3,7 +3,6 @@
 `project_id` and `region` default to the configuration's `gcp_project_id` and `gcp_region`.
 """
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import Location, Names, Seconds, Whole, require_among
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import (
@@ -20,25 +19,24 @@ from chaosmltrain.activity.waiting import Deadline, await_result
 from chaosmltrain.dataproc import clusters, jobs, policies
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import state_name
-from chaosmltrain.dataproc.decommission import TimedChanges
+from chaosmltrain.dataproc.decommission import KIND
 from chaosmltrain.dataproc.health import WORKING, judge_cluster
 from chaosmltrain.dataproc.workers import read_workers
 from chaosmltrain.runs.activities import probe
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Context
 
 __all__ = ["autoscaling_policy", "cluster_health", "job_health"]
 
 
 @probe
 def cluster_health(
+    context: Context,
     cluster: str,
     *,
     min_workers: Whole | None = None,
     timeout: Seconds = 0,
     project_id: str | None = None,
     region: str | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is the cluster running, with all its workers up and in YARN? It waits up to `timeout` for that.
 
@@ -49,11 +47,12 @@ def cluster_health(
     Returns `state`, `primary_workers` and `secondary_workers` (those running), `primary_target`,
     `secondary_target`, `policy`, `yarn` and `hdfs` (Dataproc's figures, by its names) and `seconds_waited`.
     """
-    api, deadline = Dataproc(Access(configuration, secrets), project_id, region), Deadline(timeout)
+    api, deadline = Dataproc(context.access, project_id, region), Deadline(timeout)
 
     def look() -> Result:
         # Before the look, so that a change that is undone meanwhile is not judged by its lowered target.
-        pending = [change for change in current_run().part(TimedChanges) if not change.undone]
+        timed = {fault.number for fault in context.run.faults if fault.duration is not None}
+        pending = [change for change in context.run.pending if change.kind == KIND and change.fault in timed]
         found = api.cluster(cluster)
         clusters.require_virtual_machines(found)
         held = [change for change in pending if change.data["cluster_uuid"] == found.cluster_uuid]
@@ -67,14 +66,13 @@ def cluster_health(
 
 @probe
 def job_health(
+    context: Context,
     job: str,
     *,
     max_restarts: Whole | None = None,
     timeout: Seconds = 0,
     project_id: str | None = None,
     region: str | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is the job running, or done? It waits up to `timeout` for one that is queued or between attempts.
 
@@ -84,7 +82,7 @@ def job_health(
     Returns `state`, `cluster`, `restarts`, `restarts_left`, `seconds_running`, `applications` (the `name`
     and `state` of each in YARN) and `log` (the driver's output, for the training probes).
     """
-    api = Dataproc(Access(configuration, secrets), project_id, region)
+    api = Dataproc(context.access, project_id, region)
     for _ in Deadline(timeout).sparse_polls(f"the job {job} to run"):
         found = api.job(job)
         phase, clause = jobs.phase(found)
@@ -114,6 +112,7 @@ def job_health(
 
 @probe
 def autoscaling_policy(
+    context: Context,
     cluster: str | None = None,
     *,
     policy: str | None = None,
@@ -123,8 +122,6 @@ def autoscaling_policy(
     allow: Names = (),
     project_id: str | None = None,
     region: str | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Does the autoscaling policy have settings that hurt training?
 
@@ -141,7 +138,7 @@ def autoscaling_policy(
         raise Problem("Give `cluster`, or one of `policy` and `policy_file`.")
 
     def api() -> Dataproc:
-        return Dataproc(Access(configuration, secrets), project_id, region)
+        return Dataproc(context.access, project_id, region)
 
     found = api().cluster(cluster) if cluster else None
     efm = None if found is None else clusters.uses_efm(found)

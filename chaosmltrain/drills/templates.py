@@ -1,5 +1,6 @@
 """The shipped experiments, as templates whose variables are filled in."""
 
+import inspect
 import json
 import pkgutil
 from collections.abc import Iterator
@@ -67,8 +68,8 @@ def check_arguments(experiment: Experiment) -> None:
         if provider.get("module", "").startswith("chaosmltrain.") and "func" in provider:
             function = pkgutil.resolve_name(f"{provider['module']}:{provider['func']}")
             given = substitute(provider.get("arguments", {}), variables, {})
-            expanded = with_nested_variables({**given, "configuration": variables})
-            convert_arguments(function, **{name: expanded[name] for name in given})
+            expanded = with_nested_variables(given, variables)
+            convert_arguments(inspect.signature(function), **{name: expanded[name] for name in given})
 
 
 def _providers(node: Any) -> Iterator[dict[str, Any]]:

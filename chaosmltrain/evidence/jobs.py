@@ -15,6 +15,8 @@ class JobState:
     launches: int | None = None
     # No process that ran when the fault struck is left, so any new point comes from a new attempt.
     replaced: bool = False
+    # It has failed since the fault, so it did not ride that out, and only a new attempt proves anything.
+    crashed: bool = False
 
     @property
     def ended(self) -> bool:

@@ -1,18 +1,18 @@
 """Actions on the run's ledger."""
 
-from chaosmltrain.activity.access import Configuration, Secrets
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS, Result, counted, result
+from chaosmltrain.activity.results import PASS, Result, counted
+from chaosmltrain.evidence.results import Undone
 from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.runs.activities import activity
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Context
 from chaosmltrain.runs.undo import describe_leftovers
 
 __all__ = ["mark_fault", "undo_faults"]
 
 
 @activity
-def undo_faults(*, configuration: Configuration = None, secrets: Secrets = None) -> Result:
+def undo_faults(context: Context) -> Undone:
     """Undo all that this run changed, newest first, and end the trainers that it started.
 
     Each change is undone with the credentials that made it. Calling this again is harmless. It carries on
@@ -20,11 +20,11 @@ def undo_faults(*, configuration: Configuration = None, secrets: Secrets = None)
 
     Returns `undone`, a description of each change.
     """
-    changes = current_run().undo()
+    changes = context.run.undo()
     if left := [change for change in changes if not change.undone]:
         raise Problem(describe_leftovers(left))
     reason = f"Undid {counted(len(changes), 'change')}." if changes else "Nothing was left to undo."
-    return result(PASS, reason, undone=[change.description for change in reversed(changes)])
+    return Undone(PASS, reason, undone=[change.description for change in reversed(changes)])
 
 
 @fault_action

@@ -1,14 +1,16 @@
 """Time a fault against the checkpoints: inside a save, or after a damage and before the next save."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
+from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.jobs import Witness
+from chaosmltrain.evidence.observations import Fault
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, identity
-from chaosmltrain.runs.ledger import Fault
+from chaosmltrain.runs.run import Run
 from chaosmltrain.runs.saves import Saves
 from chaosmltrain.saves.model import Checkpoint, Survey
 
@@ -18,7 +20,7 @@ _MOST_UNSEEN_SAVES = 5
 _WITNESS_SECONDS = 1.0
 
 
-def describe_broken(how: str, broken: Checkpoint, found: Survey) -> dict[str, Any]:
+def describe_broken(how: str, path: str, broken: Checkpoint, found: Survey) -> dict[str, Any]:
     """For `Fault.broken_checkpoint`."""
     fallback = identity(found.newest)
     return {
@@ -26,8 +28,10 @@ def describe_broken(how: str, broken: Checkpoint, found: Survey) -> dict[str, An
         "step": broken.step,
         "how": how,
         "picked": found.pick is not None and found.pick.name == broken.name,
+        "path": path,
         "fallback": fallback.get("name"),
         "fallback_step": fallback.get("step"),
+        "fallback_modified": fallback.get("modified"),
     }
 
 
@@ -69,13 +73,13 @@ class SaveAim:
 
     def aimed(self) -> dict[str, Any]:
         """The save that another tool is about to strike."""
-        return describe_broken("aimed", self._save, self._saves.found)
+        return describe_broken("aimed", self._path, self._save, self._saves.found)
 
     def confirm(self) -> dict[str, Any]:
         """Call once the fault has landed. Returns the save that it fell into, or raises."""
         self._saves.look()
         if unfinished := self._saves.unfinished():
-            return describe_broken("torn", unfinished[-1], self._saves.found)
+            return describe_broken("torn", self._path, unfinished[-1], self._saves.found)
         raise Problem(
             f"The fault missed the save: {self._save.name} was no longer being written when it landed. "
             "Give less grace, or use a quicker fault."
@@ -91,23 +95,16 @@ def _require_same_job(witness: Witness) -> None:
         raise Problem("The training restarted by itself while the fault waited for a save.")
 
 
-@dataclass(frozen=True)
-class PendingDamage:
-    """A damaged checkpoint that no restart has met yet."""
-
-    fault: Fault
-    watch: CheckpointWatch
-    fallback: dict[str, Any]
-
-    def require_untouched(self) -> None:
-        newest = self.watch.newest()
-        if identity(newest) != self.fallback:
-            now = f"is now {newest.name}" if newest else "is gone"
-            raise Problem(
-                f"The restart cannot test the fall-back from {self.fault.broken_checkpoint['name']}: the "
-                f"newest complete checkpoint {now}. Preempt right after the damage, and with no grace."
-            )
+def pending_damage(run: Run) -> Fault | None:
+    """The fault that damaged a checkpoint which no restart has met yet."""
+    return next((f for f in run.recorder.faults if f.latent and f.state == "landed" and not f.hit), None)
 
 
-class PendingDamages(list[PendingDamage]):
-    """A part of the run."""
+def require_untouched(broken: Mapping[str, Any], run: Run, access: Access) -> None:
+    newest = run.checkpoints.watch(broken["path"], access).newest()
+    if not newest or (newest.name, newest.modified) != (broken["fallback"], broken["fallback_modified"]):
+        now = f"is now {newest.name}" if newest else "is gone"
+        raise Problem(
+            f"The restart cannot test the fall-back from {broken['name']}: the newest complete checkpoint "
+            f"{now}. Preempt right after the damage, and with no grace."
+        )

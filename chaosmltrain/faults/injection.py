@@ -15,29 +15,31 @@ import functools
 import inspect
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import Location, Locations, Seconds
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.signals import should_stop
+from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.jobs import Witness
-from chaosmltrain.faults.aiming import PendingDamage, PendingDamages, SaveAim
+from chaosmltrain.evidence.observations import Concluded, Fault, Hit, Landed, Marks
+from chaosmltrain.evidence.results import FaultResult
+from chaosmltrain.faults.aiming import SaveAim, pending_damage, require_untouched
 from chaosmltrain.runs.activities import Activity, activity
-from chaosmltrain.runs.checkpoint_watch import CheckpointWatches, require_checkpoint
-from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.ledger import Change, Fault
-from chaosmltrain.runs.log_watch import LogWatches
+from chaosmltrain.runs.checkpoint_watch import require_checkpoint
+from chaosmltrain.runs.ledger import Change
+from chaosmltrain.runs.run import Context
+
+_WITNESS_SECONDS = 0.5
 
 
 class Injection:
-    fault: Fault
-
     def __init__(
         self,
+        context: Context,
         action: str,
         *,
         log: Locations | None = None,
@@ -47,38 +49,36 @@ class Injection:
         save_timeout: Seconds = 1800,
         allow_unconfirmed: bool = False,
         dry_run: bool = False,
-        configuration: Configuration = None,
-        secrets: Secrets = None,
     ) -> None:
         """The keyword arguments are those that every fault takes.
 
         Refuses to go on if `checkpoint` is given and holds nothing complete and fresh enough.
         """
-        self.run = current_run()
+        self.run, self.access = context
         self.action = action
-        self.access = access = Access(configuration, secrets)
         self.dry_run = dry_run
         self.allow_unconfirmed = allow_unconfirmed
-        self._logs = self.run.part(LogWatches)
-        self._checkpoints = self.run.part(CheckpointWatches)
         self.during_save = during_save
         self._aim: SaveAim | None = None
-        self._damages: list[PendingDamage] = []
         if checkpoint:
-            watch = self._checkpoints.watch(checkpoint, access)
+            watch = self.run.checkpoints.watch(checkpoint, self.access)
             require_checkpoint(watch, max_checkpoint_age)
             self._aim = SaveAim(watch, save_timeout) if during_save else None
         elif max_checkpoint_age is not None or during_save:
             needy = "during_save" if during_save else "max_checkpoint_age"
             raise Problem(f"`{needy}` needs `checkpoint`, the place to look in.")
-        if log:
-            self._logs.require(log, access)
-        elif self.run.default_log:
-            self._logs.include(self.run.default_log, access)
+        if locations := log or self.run.default_log:
+            log_watch = self.run.logs.include(locations, self.access)
+            if log:  # Refuse a fault that could not be placed in the log that it was given.
+                log_watch.await_points(Deadline(0))
+
+    @property
+    def fault(self) -> Fault:
+        return self.run.recorder.faults[self.number - 1]
 
     def planned(self, reason: str, **plan: Any) -> Result:
         reason += " It would first wait for a save to begin." if self._aim else ""
-        return {"reason": reason, "dry_run": True, "hit": None, **plan}
+        return {**vars(FaultResult(reason=reason, dry_run=True, hit=None)), **plan}
 
     @contextmanager
     def strike(
@@ -93,123 +93,112 @@ class Injection:
 
         With `during_save` it first waits for one, so do all that is slow before this.
         """
-        self._by_another_tool = by_another_tool
-        self._damages = list(self.run.part(PendingDamages)) if ends_processes else []
+        run, self._by_another_tool = self.run, by_another_tool
+        self._damage = pending_damage(run) if ends_processes else None
         if self._aim:
             self._aim.await_save(witness)
         if should_stop():
             raise Problem(f"The run was interrupted, so {self.action} was not started.")
-        for damage in self._damages:
-            damage.require_untouched()
-        # Marked first, so that a probe on another thread never finds a fault without its place.
-        logs = {key: {"struck": mark} for key, mark in self._logs.mark().items()}
-        checkpoints = {key: {"struck": mark} for key, mark in self._checkpoints.mark().items()}
-        self.fault = self.run.add_fault(
+        if self._damage:
+            require_untouched(self._damage.broken_checkpoint, run, self.access)
+        self.number = run.add_fault(
             self.action,
-            logs=logs,
-            checkpoints=checkpoints,
+            logs={key: {"struck": mark} for key, mark in run.logs.mark().items()},
+            checkpoints={key: {"struck": mark} for key, mark in run.checkpoints.mark().items()},
             ends_processes=ends_processes,
             latent=latent,
             allow_unconfirmed=self.allow_unconfirmed,
         )
         if witness:
-            self.run.witnesses[self.fault.number] = witness
+            run.recorder.witnesses[self.number] = witness
         try:
-            self.run.ledger.save()
-            self._logs.follow_until(self.run.closed)
+            run.ledger.save()
+            for watch in run.logs.all():
+                if watch.view():
+                    watch.follow()
             yield
         except BaseException as error:
-            self.fault.state, self.fault.reason = "failed", str(error) or "it was interrupted."
-            self._give_back()
+            run.recorder.note(Concluded(self.number, "failed", str(error) or "it was interrupted."))
+            self.give_back()
             raise
 
     def record(self, kind: str, description: str, data: dict[str, Any]) -> Change:
         """Write the undo record. Call this before the change, and `run.ledger.save()` if `data` grows."""
-        return self.run.record(Change(kind, description, data, self.fault.number), self.access)
+        return self.run.record(Change(kind, description, data, self.number), self.access)
 
-    def mark_landing(self) -> None:
-        """Call as soon as the victims are gone, if the action has more to wait for before `landed`."""
-        if self.fault.landed_at is None:
-            self._check_timing()
-            for places, marks in (
-                (self.fault.logs, self._logs.mark()),
-                (self.fault.checkpoints, self._checkpoints.mark()),
-            ):
-                for key in places.keys() & marks.keys():
-                    places[key]["landed"] = marks[key]
-            self.fault.landed_at = time.time()
+    def mark_landing(self, passes_at: float | None = None, broken: Mapping[str, Any] | None = None) -> None:
+        """Call as soon as the victims are gone, if the action has more to wait for, or to tell."""
+        if (fault := self.fault).landed_at is None:
+            broken = broken or self._broken_checkpoint()
+            logs = _with_landing(fault.logs, self.run.logs.mark())
+            checkpoints = _with_landing(fault.checkpoints, self.run.checkpoints.mark())
+            self.run.recorder.note(Landed(self.number, time.time(), logs, checkpoints, broken, passes_at))
 
-    def _check_timing(self) -> None:
-        """Note the broken checkpoint that the restart will meet. Raises if the fault came too late."""
+    def _broken_checkpoint(self) -> Mapping[str, Any]:
+        """The one that the restart will meet. Raises if the fault came too late for that."""
         if self._aim:
             self._save = self._aim.aimed() if self._by_another_tool else self._aim.confirm()
-            self.fault.broken_checkpoint = self._save if self.fault.ends_processes else {}
-        for damage in self._damages:
-            damage.require_untouched()
-            self.fault.broken_checkpoint = damage.fault.broken_checkpoint
+        if self._damage:
+            require_untouched(self._damage.broken_checkpoint, self.run, self.access)
+            return self._damage.broken_checkpoint
+        return self._save if self._aim and self.fault.ends_processes else {}
 
     def landed(self, reason: str, hit: bool | None, duration: float | None = None, **changed: Any) -> Result:
         """The action's result. The changes are undone after `duration`, or else when the run ends."""
-        self.fault.hit = hit
+        recorder = self.run.recorder
+        recorder.note(Hit(self.number, hit))
         if hit is False:
             raise Problem(f"The fault missed the training: {reason}")
         self.mark_landing()
         if self._aim:
             reason += f" {self._save['name']} was being written."
             changed |= {"save": self._save["name"], "in_save": None if self._by_another_tool else True}
-        for damage in self._damages:
-            damage.fault.hit = True
-            self.run.part(PendingDamages).clear()
-        self.fault.state, self.fault.reason = "landed", reason
+        if self._damage:
+            recorder.note(Hit(self._damage.number, True))
+        recorder.note(Concluded(self.number, "landed", reason, duration))
         self.run.ledger.save()
+        if self.number in recorder.witnesses and self.fault.logs:
+            threading.Thread(target=self._follow_job, daemon=True).start()
         if duration is not None:
             threading.Thread(target=self._give_back_after, args=(duration,), daemon=True).start()
-        return {"reason": reason, "dry_run": False, "hit": hit, "fault": self.fault.number, **changed}
+        return {**vars(FaultResult(reason=reason, hit=hit, fault=self.number)), **changed}
+
+    def _follow_job(self) -> None:
+        """Record where the logs stand once the old processes are gone, whether or not a probe is looking."""
+        while not self.run.closed.is_set():
+            with suppress(Problem):  # The next probe meets the same problem, and reports it.
+                job = self.run.recorder.witnesses[self.number]()
+                if job.replaced or job.crashed or job.ended:
+                    self.run.logs.look()
+                    return
+            self.run.closed.wait(_WITNESS_SECONDS)
 
     def _give_back_after(self, duration: float) -> None:
         if not self.run.closed.wait(duration):
-            self._give_back()
+            self.give_back()
 
-    def _give_back(self) -> None:
-        self.run.undo(lambda change: change.fault == self.fault.number)
+    def give_back(self) -> None:
+        self.run.undo(lambda change: change.fault == self.number)
 
 
-def fault_action(function: Activity) -> Activity:
+def _with_landing(marks: Marks, now: Mapping[str, Any]) -> Marks:
+    return {key: {**marks[key], "landed": now[key]} if key in now else marks[key] for key in marks}
+
+
+def fault_action(function: Callable[..., Result]) -> Activity:
     """An activity that injects a fault. However early it fails, the run remembers that it did.
 
     `function` takes an `Injection` first. Its callers give that class's keyword arguments instead.
     """
-    own = inspect.signature(function)
-    shared = {
-        name: p for name, p in inspect.signature(Injection).parameters.items() if p.kind is p.KEYWORD_ONLY
-    }
-    public = own.replace(parameters=[*list(own.parameters.values())[1:], *shared.values()])
+    own = inspect.signature(function).parameters.values()
+    shared = [
+        each for each in inspect.signature(Injection).parameters.values() if each.kind is each.KEYWORD_ONLY
+    ]
 
-    @activity
-    @_shown_as(function, public)
-    def inject(**arguments: Any) -> Result:
-        common = {name: arguments.pop(name) for name in shared if name in arguments}
-        return function(Injection(function.__name__, **common), **arguments)
+    @functools.wraps(function)
+    def inject(context: Context, **arguments: Any) -> Result:
+        common = {each.name: arguments.pop(each.name) for each in shared if each.name in arguments}
+        return function(Injection(context, function.__name__, **common), **arguments)
 
-    @_shown_as(function, public)
-    def call(*args: Any, **kwargs: Any) -> Result:
-        run = current_run()
-        try:
-            return inject(*args, **kwargs)
-        except Exception as error:
-            planning = run.dry or str(kwargs.get("dry_run")).lower() in ("true", "yes", "1")
-            if not planning:
-                run.note_refusal(function.__name__, str(error))
-            raise
-
-    return call
-
-
-def _shown_as(function: Activity, signature: inspect.Signature) -> Callable[[Activity], Activity]:
-    """The runner validates an experiment against the signature, so it must name every argument."""
-
-    def disguise(wrapper: Activity) -> Activity:
-        vars(functools.update_wrapper(wrapper, function))["__signature__"] = signature
-        return wrapper
-
-    return disguise
+    vars(inject)["__signature__"] = inspect.Signature([*own, *shared])
+    return activity(inject, is_fault=True)

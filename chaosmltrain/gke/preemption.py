@@ -20,7 +20,7 @@ from chaosmltrain.k8s.client.permissions import require_permissions
 from chaosmltrain.k8s.faults import strikes
 from chaosmltrain.k8s.faults.plans import Plan
 from chaosmltrain.k8s.workloads.nodes import is_node_ready
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Run
 
 KIND = "gke.preemption"
 
@@ -112,9 +112,9 @@ def _send(
     return begun
 
 
-def preempted_boots() -> list[dict[str, Any]]:
+def preempted_boots(run: Run) -> list[dict[str, Any]]:
     """Those that this run has ended, and whose replacements it still awaits."""
-    return [change.data["boot"] for change in current_run().pending if change.kind == KIND]
+    return [change.data["boot"] for change in run.pending if change.kind == KIND]
 
 
 def await_replacement(data: dict[str, Any], access: Access) -> str:

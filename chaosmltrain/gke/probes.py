@@ -1,6 +1,5 @@
 """Probes on the GKE cluster that the configuration names."""
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import Names, Seconds, Whole, require_among
 from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import await_result
@@ -13,18 +12,17 @@ from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.k8s.workloads.finding import find_workload
 from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.run import Context
 
 __all__ = ["ml_diagnostics_ready", "node_pool_health"]
 
 
 @probe
 def node_pool_health(
+    context: Context,
     node_pool: str,
     min_ready: Whole | None = None,
     timeout: Seconds = 0,
-    *,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is the pool running, with all its nodes able to take pods? Waits up to `timeout` for that.
 
@@ -34,26 +32,25 @@ def node_pool_health(
     Returns `state`, `target_size`, `sizes` (by zone), `nodes_ready`, `nodes_spot`, `not_ready` (why, by node)
     and `autoscaling` (its settings, or null).
     """
-    access = Access(configuration, secrets)
+    run, access = context
     path, cluster = named_cluster(access), connect(access)
 
     def look() -> Result:
         pool = read_pool(access, path, node_pool)
-        return judge_pool(pool, machine_troubles(access, cluster, pool, preempted_boots()), min_ready)
+        return judge_pool(pool, machine_troubles(access, cluster, pool, preempted_boots(run)), min_ready)
 
     return await_result(look, timeout)
 
 
 @probe
 def ml_diagnostics_ready(
+    context: Context,
     workload: WorkloadName,
     ns: Namespace = "default",
     timeout: Seconds = 60,
     *,
     allow: Names = (),
     cert_manager_ns: Namespace = "cert-manager",
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Can ML Diagnostics profile this workload? Waits up to `timeout` for that.
 
@@ -67,7 +64,7 @@ def ml_diagnostics_ready(
     `pods_injected`, `not_injected` (pod names) and `findings` (each with `check`, `reason` and `allowed`).
     """
     require_among("allow", allow, diagnostics.CHECKS)
-    access = Access(configuration, secrets)
+    access = context.access
     gke, cluster = get_cluster(named_cluster(access), access), connect(access)
     found = find_workload(cluster, ns, workload)
 

@@ -29,7 +29,7 @@ def _on_pool(restore: Callable[[dict[str, Any], Access, Pool, Deadline], str | N
         require_endpoint(access, "container", data["endpoint"])
         # The record says which cluster, whatever the configuration of `recover` does.
         named = {**access.configuration, "gcp_parent": data["cluster"], "gcp_gke_cluster_name": None}
-        access = Access(named, access.secrets)
+        access = Access(named, access.secrets, access.connections)
         pools.await_quiet(access, data["cluster"], data["pool"], Deadline(_LONGEST_SHRINK_SECONDS))
         try:
             pool = pools.read_pool(access, data["cluster"], data["pool"])

@@ -1,6 +1,5 @@
 """Probes on a training workload and on nodes."""
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import Count, Location, Locations, Names, Seconds, Whole, require_among
 from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import await_result
@@ -12,12 +11,14 @@ from chaosmltrain.k8s.workloads.finding import find_workload
 from chaosmltrain.k8s.workloads.health import judge_nodes, judge_workload
 from chaosmltrain.k8s.workloads.nodes import list_nodes
 from chaosmltrain.runs.activities import probe
+from chaosmltrain.runs.run import Context
 
 __all__ = ["autoscaler_health", "nodes_ready", "preemption_readiness", "workload_health"]
 
 
 @probe
 def workload_health(
+    context: Context,
     workload: WorkloadName | None = None,
     ns: Namespace = "default",
     timeout: Seconds = 60,
@@ -25,8 +26,6 @@ def workload_health(
     label_selector: Selector | None = None,
     min_ready: Count | None = None,
     min_restarts_left: Whole | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is the workload whole, in its own kind's terms? Waits up to `timeout` for that.
 
@@ -38,7 +37,7 @@ def workload_health(
     Returns `phase` ("pending", "running", "restarting", "suspended", "succeeded" or "failed"), `pods_ready`,
     `pods_needed`, `nodes`, `restarts_used` and `restarts_left` (null for no limit).
     """
-    found = find_workload(connect(Access(configuration, secrets)), ns, workload, label_selector)
+    found = find_workload(connect(context.access), ns, workload, label_selector)
 
     def look() -> Result:
         now = found.reread()
@@ -49,12 +48,10 @@ def workload_health(
 
 @probe
 def nodes_ready(
+    context: Context,
     node_selector: Selector | None = None,
     min_ready: Count | None = None,
     timeout: Seconds = 0,
-    *,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Are the nodes Ready and not cordoned? Waits up to `timeout` for that.
 
@@ -65,12 +62,13 @@ def nodes_ready(
     Returns `nodes_total`, `nodes_ready`, `nodes_spot` (how many of the ready ones), `not_ready`, `cordoned`
     and `cordoned_by` (the id of the run, for each node that this package cordoned).
     """
-    cluster = connect(Access(configuration, secrets))
+    cluster = connect(context.access)
     return await_result(lambda: judge_nodes(list_nodes(cluster, node_selector), min_ready), timeout)
 
 
 @probe
 def autoscaler_health(
+    context: Context,
     workload: WorkloadName | None = None,
     ns: Namespace = "default",
     timeout: Seconds = 60,
@@ -79,8 +77,6 @@ def autoscaler_health(
     min_ready: Count | None = None,
     allow: Names = (),
     settle: Seconds = 30,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Is the HorizontalPodAutoscaler working, with its replicas ready? Waits up to `timeout` for that.
 
@@ -94,18 +90,19 @@ def autoscaler_health(
     healthy for good; else null).
     """
     require_among("allow", allow, autoscalers.ALLOWABLE)
-    cluster = connect(Access(configuration, secrets))
+    cluster = connect(context.access)
 
     def look() -> Result:
         found = autoscalers.find_autoscaler(cluster, ns, workload, autoscaler)
         target = autoscalers.read_target(cluster, ns, found)
         return autoscalers.judge_autoscaler(found, target, min_ready, allow)
 
-    return autoscalers.await_steady(look, timeout, settle)
+    return autoscalers.await_steady(context.run, look, timeout, settle)
 
 
 @probe
 def preemption_readiness(
+    context: Context,
     workload: WorkloadName | None = None,
     ns: Namespace | None = None,
     *,
@@ -116,8 +113,6 @@ def preemption_readiness(
     spot_grace_period: Seconds | None = None,
     preemptions: Count = DEFAULT_PREEMPTIONS,
     allow: Names = (),
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Does the workload's manifest show anything that would make it fail a preemption? It only reads.
 
@@ -143,4 +138,4 @@ def preemption_readiness(
 
     assumed = Assumptions(save_time, checkpoint, checkpoint_dir, spot_grace_period, preemptions)
     documents = read_files(manifest) if manifest else None
-    return run_audit(documents, workload, ns, assumed, allow, Access(configuration, secrets))
+    return run_audit(documents, workload, ns, assumed, allow, context)

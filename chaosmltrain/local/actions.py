@@ -8,7 +8,6 @@ from typing import Literal
 
 import psutil
 
-from chaosmltrain.activity.access import Configuration
 from chaosmltrain.activity.arguments import Count, Location, Seconds, TextMapping, Whole
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, counted, result
@@ -18,9 +17,9 @@ from chaosmltrain.local import processes
 from chaosmltrain.local.commands import Command, RestartPolicy, require_program, search_path
 from chaosmltrain.local.preemption import end_processes
 from chaosmltrain.local.supervisor import Orders
-from chaosmltrain.local.trainings import Training, Trainings
+from chaosmltrain.local.trainings import Training, training_named
 from chaosmltrain.runs.activities import activity
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Context
 from chaosmltrain.runs.undo import describe_leftovers
 
 __all__ = ["pause_training", "preempt_training", "start_training", "stop_training"]
@@ -28,6 +27,7 @@ __all__ = ["pause_training", "preempt_training", "start_training", "stop_trainin
 
 @activity
 def start_training(
+    context: Context,
     command: Command,
     workers: Count = 1,
     restart: RestartPolicy = "on-failure",
@@ -41,7 +41,6 @@ def start_training(
     max_restarts: Whole = 3,
     count_preemptions: bool = False,
     dry_run: bool = False,
-    configuration: Configuration = None,
 ) -> Result:
     """Run a training command under a supervisor that captures its output and relaunches it.
 
@@ -60,8 +59,7 @@ def start_training(
 
     Returns `name`, `started`, `log` (the first worker's output) and `outputs`.
     """
-    run = current_run()
-    trainings = run.part(Trainings)
+    run, trainings = context.run, context.run.trainings
     if name in trainings:
         return _started(trainings[name], f"The training {name!r} was already started.", started=False)
     cwd = cwd or os.getcwd()
@@ -94,7 +92,8 @@ def start_training(
     training.start(run)
     trainings[name] = training
     if run.default_log is None:
-        run.default_log, run.default_witness = (outputs[0],), training.witness()
+        run.default_log, run.recorder.trainer = (outputs[0],), training.witness()
+        run.connections.in_drill = True
     shown = os.path.relpath(first) if first.is_relative_to(os.getcwd()) else first
     whose = "the output" if workers == 1 else "the output of worker 0, which alone is judged by default,"
     return _started(training, f"Started {counted(workers, 'worker')}; {whose} goes to {shown}.", started=True)
@@ -124,7 +123,7 @@ def preempt_training(
 
     Returns `hit`, `pids`, `killed` (whether SIGKILL was needed) and `seconds_to_exit`.
     """
-    training = injection.run.part(Trainings).named(name)
+    training = training_named(injection.run, name)
     first = training.first_processes(worker)
     pids = [process.pid for process in first]
     victims = "the trainer" if worker is None else f"worker {worker}"
@@ -171,7 +170,7 @@ def pause_training(
 
     Returns `hit` and `pids`.
     """
-    training = injection.run.part(Trainings).named(name)
+    training = training_named(injection.run, name)
     running = [p for p in processes.with_descendants(training.first_processes(worker)) if not _is_stopped(p)]
     if not running:
         raise Problem("The training is already paused.")
@@ -199,11 +198,11 @@ def _is_stopped(process: psutil.Process) -> bool:
 
 @activity
 def stop_training(
+    context: Context,
     grace_period: Seconds = 0,
     *,
     name: str | None = None,
     dry_run: bool = False,
-    configuration: Configuration = None,
 ) -> Result:
     """End the training `name`, or all that this run started, for good. This is clean-up, not a fault.
 
@@ -211,9 +210,8 @@ def stop_training(
 
     Returns `stopped`, the names of the trainings that were ended.
     """
-    run = current_run()
-    trainings = run.part(Trainings)
-    chosen = [trainings.named(name)] if name else list(trainings.values())
+    run, trainings = context.run, context.run.trainings
+    chosen = [training_named(run, name)] if name else list(trainings.values())
     chosen = [training for training in chosen if not training.change.undone]
     names = [training.name for training in chosen]
     if dry_run:

@@ -192,14 +192,12 @@ def _rank(launcher: psutil.Process, rank: int) -> list[psutil.Process]:
     raise Problem(f"`worker` is {rank}, but the training has one worker, and no process with RANK={rank}.")
 
 
-class Trainings(dict[str, Training]):
-    """The trainings that a run has started, by name."""
-
-    def named(self, name: str | None) -> Training:
-        if name is None and len(self) == 1:
-            return next(iter(self.values()))
-        if not self:
-            raise Problem("This run has started no training: call `start_training` first.")
-        if name is None or name not in self:
-            raise Problem(f"`name` must be one of this run's trainings ({', '.join(self)}), not {name!r}.")
-        return self[name]
+def training_named(run: Run, name: str | None) -> Training:
+    trainings: dict[str, Training] = run.trainings
+    if name is None and len(trainings) == 1:
+        return next(iter(trainings.values()))
+    if not trainings:
+        raise Problem("This run has started no training: call `start_training` first.")
+    if name is None or name not in trainings:
+        raise Problem(f"`name` must be one of this run's trainings ({', '.join(trainings)}), not {name!r}.")
+    return trainings[name]

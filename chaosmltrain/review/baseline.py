@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict
 from chaosmltrain.review import wording
-from chaosmltrain.review.outcomes import Verdict
 from chaosmltrain.review.report import UNREADABLE, Check, Figure, Report
 from chaosmltrain.review.verdict import leading
 

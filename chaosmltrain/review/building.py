@@ -3,23 +3,39 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chaosmltrain.activity.results import PASS
+from chaosmltrain.activity.results import PASS, from_json, number
+from chaosmltrain.evidence.results import (
+    Audit,
+    CheckpointList,
+    Continuity,
+    Costs,
+    Described,
+    FaultAware,
+    LatestCheckpoint,
+    ThinnedCurve,
+    Undone,
+)
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.faults import fault_records, faults_of
-from chaosmltrain.review.journal import Journal, Json, Record, is_dry, mapping, moment, number, text
+from chaosmltrain.review.journal import Journal, Record, is_dry, mapping, moment, text
 from chaosmltrain.review.report import NOT_RUN, Change, Check, Report
 from chaosmltrain.review.verdict import judge, judge_record, problems
 
 
 def build_report(source: str, journal: Journal) -> Report:
     verdict = judge(journal)
-    # Our probes' results, in the order in which they were taken.
-    results = [record.result for record in sorted(journal.records, key=lambda record: record.start or 0)]
+    records = sorted(journal.records, key=lambda record: record.start or 0)
     # What the baseline saw is not the picture of a run that went on to a fault.
     struck = any(record.is_ours for record in fault_records(journal))
-    since_fault = [result for result in results if result.get("faults") or not struck]
-    costs = _last_with("lost_steps", since_fault) or mapping(journal.summary.get("costs"))
-    drawn = _last_with("curve", since_fault) or journal.summary
+    latest_first = [
+        r for r in reversed(records) if (found := r.read(FaultAware)) and (found.faults or not struck)
+    ]
+    costs = next(
+        filter(None, (r.read(Costs) for r in latest_first)), from_json(Costs, journal.summary.get("costs"))
+    )
+    judged = next(filter(None, (record.read(Continuity) for record in latest_first)), None)
+    curve = judged.curve if judged else from_json(ThinnedCurve, journal.summary.get("curve"))
+    newest = list(filter(None, (record.read(LatestCheckpoint) for record in records)))
     return Report(
         source,
         text(journal.experiment.get("title")) or source,
@@ -36,22 +52,26 @@ def build_report(source: str, journal: Journal) -> Report:
         changes=tuple(_changes(journal)),
         figures=evidence.figures(costs),
         pace=evidence.pace(costs),
-        carried_on=struck and costs.get("restart_count") == 0 and costs.get("lost_steps") == 0,
-        training=evidence.training(drawn),
-        checkpoints=evidence.checkpoints(results, journal.summary.get("faults", [])),
-        timings=evidence.timings(results, costs),
+        carried_on=struck and costs.restart_count == costs.lost_steps == 0,
+        training=evidence.training(curve, judged.restarts if judged else None),
+        checkpoints=evidence.checkpoints(_checkpoints_seen(records), journal.summary.get("faults", [])),
+        timings=evidence.timings(newest, costs),
     )
 
 
-def _last_with(key: str, results: list[Json]) -> Json:
-    return next((result for result in reversed(results) if key in result), {})
+def _checkpoints_seen(records: list[Record]) -> Iterator[Described]:
+    for record in records:
+        if listed := record.read(CheckpointList):
+            yield from listed.checkpoints
+        elif newest := record.read(LatestCheckpoint):
+            yield newest
 
 
 def _notes(journal: Journal) -> Iterator[str]:
     faults = [] if journal.summary or is_dry(journal.experiment) else fault_records(journal)
     if any(not record.is_ours for record in faults):
         yield "Each action that ran without an error counts as a fault: the journal cannot show what it hit."
-    elif faults and not any("undone" in record.result for record in journal.during("rollback")):
+    elif faults and not any(record.read(Undone) for record in journal.during("rollback")):
         yield "With neither the control nor an `undo_faults` rollback, the journal does not show the undo."
     declared = journal.experiment.get("rollbacks")
     if declared and journal.during("method") and not journal.during("rollback"):
@@ -71,7 +91,7 @@ def _checks(journal: Journal) -> Iterator[Check]:
 
 def _check(record: Record, journal: Journal) -> Check:
     if is_dry(journal.experiment):
-        return Check(record.name, NOT_RUN, text(record.result.get("reason")) or "Dry run.", record.phase)
+        return Check(record.name, NOT_RUN, text(record.output.get("reason")) or "Dry run.", record.phase)
     verdict = judge_record(record, journal)
     limits = evidence.measurements(mapping(mapping(record.raw.get("budget")).get("limits")))
     return Check(
@@ -81,8 +101,8 @@ def _check(record: Record, journal: Journal) -> Check:
         record.phase,
         verdict.hint,
         number(record.raw.get("duration")),
-        evidence.measurements(record.result) + tuple((f"budget: {name}", value) for name, value in limits),
-        evidence.inner_checks(record.result),
+        evidence.measurements(record.output) + tuple((f"budget: {name}", value) for name, value in limits),
+        evidence.inner_checks(record.read(Continuity) or record.read(Audit)),
     )
 
 
@@ -103,5 +123,5 @@ def _changes(journal: Journal) -> Iterator[Change]:
         detail = text(change.get("error")) or text(change.get("note")) or None
         yield Change(text(change.get("description")), change.get("undone") is True, detail)
     for record in () if journal.summary else journal.records:
-        if isinstance(undone := record.result.get("undone"), list):
-            yield from (Change(text(description), True) for description in undone)
+        if done := record.read(Undone):
+            yield from (Change(description, True) for description in done.undone)

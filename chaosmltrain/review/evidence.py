@@ -1,12 +1,23 @@
 """Take what a report shows out of our probes' results. Pure, and lenient: it never decides a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, listed, number
+from chaosmltrain.evidence.results import (
+    Audit,
+    Continuity,
+    Costs,
+    Described,
+    Finding,
+    LatestCheckpoint,
+    Listed,
+    RestartResult,
+    ThinnedAttempt,
+    ThinnedCurve,
+)
 from chaosmltrain.review import wording
-from chaosmltrain.review.journal import Json, mapping, mappings, number, text
+from chaosmltrain.review.journal import Json, mapping, mappings, text
 from chaosmltrain.review.report import NOT_RUN, Attempt, Check, Figure, Restart, Saved, Timings, Training
 
 _TOLD_ELSEWHERE = ("status", "reason", "cause", "hint", "fault", "faults", "dry_run", "points_needed")
@@ -25,115 +36,81 @@ def measurements(result: Json) -> tuple[tuple[str, str], ...]:
     return tuple(found)
 
 
-def inner_checks(result: Json) -> tuple[Check, ...]:
-    """The checks of each restart, or the checks and findings that the result lists itself."""
-    restarts = mappings(result.get("restarts"))
-    if len(restarts) <= 1:
-        return tuple(_listed_checks(restarts[0] if restarts else result))
-    return tuple(
-        Check(
-            f"restart at step {wording.measure('step', restart.get('first_step_after'))}",
-            _status(restart),
-            text(restart.get("reason")),
-            parts=tuple(_listed_checks(restart)),
-        )
-        for restart in restarts
+def inner_checks(found: Continuity | Audit | None) -> tuple[Check, ...]:
+    """The checks of each restart, or an audit's findings."""
+    if isinstance(found, Audit):
+        unmade = (_finding(each, INCONCLUSIVE) for each in found.not_checked)
+        return (*(_finding(each, FAIL) for each in found.findings), *unmade)
+    restarts = tuple(map(_restart_check, found.restarts if found else ()))
+    return restarts[0].parts if len(restarts) == 1 else restarts
+
+
+def _restart_check(restart: RestartResult) -> Check:
+    name = f"restart at step {wording.measure('step', restart.first_step_after)}"
+    parts = (
+        Check(wording.label(c.name), c.status.replace("skipped", NOT_RUN), c.reason) for c in restart.checks
+    )
+    return Check(name, restart.status, restart.reason, parts=tuple(parts))
+
+
+def _finding(finding: Finding, status: str) -> Check:
+    place = finding.object or finding.workload
+    name = finding.check + (f" in {place}" if place else "") + (" (allowed)" if finding.allowed else "")
+    return Check(
+        name, NOT_RUN if finding.allowed or finding.optional else status, finding.reason, hint=finding.fix
     )
 
 
-def _listed_checks(holder: Json) -> Iterator[Check]:
-    for check in mappings(holder.get("checks")):
-        yield Check(wording.label(text(check.get("name"))), _status(check), text(check.get("reason")))
-    for key, status in (("findings", FAIL), ("not_checked", INCONCLUSIVE)):
-        yield from (_finding(finding, status) for finding in mappings(holder.get(key)))
-
-
-def _finding(finding: Json, status: str) -> Check:
-    place = text(finding.get("object") or finding.get("workload"))
-    name = text(finding.get("check")) + (f" in {place}" if place else "")
-    if finding.get("allowed") is True:
-        name, status = f"{name} (allowed)", NOT_RUN
-    elif finding.get("optional") is True:
-        status = NOT_RUN
-    return Check(name, status, text(finding.get("reason")), hint=text(finding.get("fix")) or None)
-
-
-def _status(holder: Json) -> str:
-    status = text(holder.get("status"))
-    return status if status in (PASS, FAIL, INCONCLUSIVE) else NOT_RUN
-
-
-def figures(costs: Json) -> tuple[Figure, ...]:
+def figures(costs: Costs) -> tuple[Figure, ...]:
     """With no restart there was no recovery to measure."""
-    if not costs.get("restart_count"):
-        return ()
-    return tuple(Figure(key, number(costs.get(key))) for key in wording.FIGURES)
+    return tuple(Figure(key, getattr(costs, key)) for key in wording.FIGURES if costs.restart_count)
 
 
-def pace(costs: Json) -> tuple[Figure, ...]:
+def pace(costs: Costs) -> tuple[Figure, ...]:
     """For a fault that slows the training while it lasts, as a partition or contention does."""
-    if number(costs.get("steps_per_second_during")) is None:
-        return ()
-    return tuple(Figure(key, number(costs.get(key))) for key in wording.PACE)
+    was_transient = costs.steps_per_second_during is not None
+    return tuple(Figure(key, getattr(costs, key)) for key in wording.PACE if was_transient)
 
 
-def timings(results: Sequence[Json], costs: Json) -> Timings:
-    saves = [seconds for result in results if (seconds := number(result.get("save_seconds")) or 0) > 0]
+def timings(newest: Sequence[LatestCheckpoint], costs: Costs) -> Timings:
+    saves = [seconds for each in newest if (seconds := each.save_seconds or 0) > 0]
     # A periodic save may fall in the grace period too, but the steps after it are lost.
-    warned = costs.get("lost_steps") == 0 and any(r.get("saved_during_grace") is True for r in results)
-    return Timings(max(saves, default=None), number(costs.get("seconds_held")), warned)
+    warned = costs.lost_steps == 0 and any(each.saved_during_grace for each in newest)
+    return Timings(max(saves, default=None), costs.seconds_held, warned)
 
 
-def training(result: Json) -> Training | None:
-    curve = mapping(result.get("curve"))
-    attempts = tuple(filter(None, map(_attempt, mappings(curve.get("attempts")))))
-    if not attempts:
+def training(curve: ThinnedCurve | None, judged: Sequence[RestartResult] | None = None) -> Training | None:
+    if not curve or not (attempts := tuple(filter(None, map(_attempt, curve.attempts)))):
         return None
-    if "restarts" in result:
-        restarts = tuple(filter(None, map(_restart, mappings(result["restarts"]))))
-    else:
-        restarts = tuple(Restart(old.steps[-1], new.steps[0]) for old, new in pairwise(attempts))
-    return Training(
-        text(curve.get("metric")) or "loss", text(curve.get("step_unit")) or "step", attempts, restarts
-    )
+    unjudged = (Restart(old.steps[-1], new.steps[0]) for old, new in pairwise(attempts))
+    restarts = unjudged if judged is None else filter(None, map(_restart, judged))
+    return Training(curve.metric or "loss", curve.step_unit or "step", attempts, tuple(restarts))
 
 
-def _numbers(values: Any) -> list[float | None]:
-    return [number(value) for value in values] if isinstance(values, list) else []
-
-
-def _attempt(raw: Json) -> Attempt | None:
-    steps, losses, rates = (_numbers(raw.get(key)) for key in ("steps", "losses", "learning_rates"))
-    known = [step for step in steps if step is not None]
-    if not known or not len(known) == len(steps) == len(losses):
+def _attempt(thinned: ThinnedAttempt) -> Attempt | None:
+    steps, rates = [step for step in thinned.steps if step is not None], [*(thinned.learning_rates or ())]
+    if not steps or not len(steps) == len(thinned.steps) == len(thinned.losses):
         return None
-    return Attempt(known, losses, rates if len(rates) == len(steps) else [None] * len(steps))
+    return Attempt(steps, [*thinned.losses], rates if len(rates) == len(steps) else [None] * len(steps))
 
 
-def _restart(raw: Json) -> Restart | None:
-    before, after = number(raw.get("last_step_before")), number(raw.get("first_step_after"))
-    if before is None or after is None:
+def _restart(judged: RestartResult) -> Restart | None:
+    if judged.last_step_before is None or judged.first_step_after is None:
         return None
-    columns = (_numbers(mapping(raw.get("band")).get(key)) for key in ("steps", "low", "high"))
+    rows = zip(judged.band.steps, judged.band.low, judged.band.high, strict=False) if judged.band else ()
     band = tuple(
-        (step, low, high)
-        for step, low, high in zip(*columns, strict=False)
-        if step is not None and low is not None and high is not None
+        (step, low, high) for step, low, high in rows if not (step is None or low is None or high is None)
     )
-    return Restart(before, after, _status(raw), text(raw.get("cause")) or None, band)
+    return Restart(judged.last_step_before, judged.first_step_after, judged.status, judged.cause, band)
 
 
-def checkpoints(results: Sequence[Json], faults: Sequence[Json] = ()) -> tuple[Saved, ...]:
-    """Each checkpoint that a probe or a fault saw. A later sight replaces an earlier one."""
-    seen = [
-        mapping(mark)
-        for fault in faults
-        for marks in mapping(fault.get("checkpoints")).values()
-        for mark in mapping(marks).values()
+def checkpoints(probed: Iterable[Described], faults: Sequence[Json] = ()) -> tuple[Saved, ...]:
+    """Each checkpoint that a fault or a probe saw. A later sight replaces an earlier one."""
+    places = [marks for fault in faults for marks in mapping(fault.get("checkpoints")).values()]
+    marked = [from_json(Described, mark) for marks in places for mark in mapping(marks).values()]
+    saved = [
+        Saved(c.name or "", c.step, c.problem if isinstance(c, Listed) else None) for c in [*marked, *probed]
     ]
-    for result in results:
-        seen += [result] if "resume_would_pick" in result else mappings(result.get("checkpoints"))
-    saved = [Saved(text(c.get("name")), number(c.get("step")), text(c.get("problem")) or None) for c in seen]
     # The trainer may since have written it again, but this is how the restart found it.
     broken = [mapping(fault.get("broken_checkpoint")) for fault in faults]
     saved += [

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS
-from chaosmltrain.review.journal import Journal, Json, Record, mapping, mappings, number, text
+from chaosmltrain.activity.results import FAIL, PASS, from_json, number
+from chaosmltrain.evidence.results import Continuity, Costs, FaultAware, FaultResult
+from chaosmltrain.review.journal import Journal, Json, Record, mapping, text
 from chaosmltrain.review.outcomes import outcome
 
 
@@ -23,7 +24,7 @@ class SeenFault:
 
 def faults_of(journal: Journal) -> list[SeenFault]:
     if journal.summary:
-        return [_from_ledger(fault) for fault in journal.summary["faults"]]
+        return [_from_ledger(fault, journal) for fault in journal.summary["faults"]]
     return [
         SeenFault(
             text(record.provider.get("func")) if record.is_ours else record.name,
@@ -39,20 +40,21 @@ def faults_of(journal: Journal) -> list[SeenFault]:
 
 def fault_records(journal: Journal) -> list[Record]:
     """Our faults. With none of them and no control, each action of another tool that succeeded is one."""
-    ours = [record for record in journal.records if record.is_action and "fault" in record.result]
+    ours = [record for record in journal.records if (done := record.read(FaultResult)) and done.fault]
     if ours or journal.summary:
         return ours
     actions = [record for record in journal.during("method") if record.is_action and not record.is_ours]
     return [record for record in actions if outcome(record).status == PASS]
 
 
-def _from_ledger(fault: Json) -> SeenFault:
+def _from_ledger(fault: Json, journal: Journal) -> SeenFault:
     marks = [mapping(mapping(places).get("struck")) for places in mapping(fault.get("logs")).values()]
     return SeenFault(
         text(fault.get("action")),
         text(fault.get("reason")),
         fault.get("state") == "landed",
-        any(fault.get(key) is True for key in ("hit", "allow_unconfirmed", "confirmed_by_log")),
+        any(fault.get(key) is True for key in ("hit", "allow_unconfirmed", "confirmed_by_log"))
+        or _is_vouched_for(number(fault.get("number")), journal),
         **{key: number(fault.get(key)) for key in ("struck_at", "landed_at", "released_at")},
         step=number(marks[0].get("step")) if marks else None,
     )
@@ -60,25 +62,33 @@ def _from_ledger(fault: Json) -> SeenFault:
 
 def _is_confirmed(fault: Record, journal: Journal) -> bool:
     waived = str(mapping(fault.provider.get("arguments")).get("allow_unconfirmed")).lower()
-    if fault.result.get("hit") is True or waived in ("true", "yes", "1"):
-        return True
-    # A training probe that knows of the fault is inconclusive until the fault is confirmed.
-    return any(
-        record.module == "chaosmltrain.training.probes"
-        and (number(record.result.get("faults")) or 0) >= (number(fault.result["fault"]) or 1)
-        and record.result.get("status") != INCONCLUSIVE
-        for record in journal.records
-    )
+    done = from_json(FaultResult, fault.output)
+    return done.hit is True or waived in ("true", "yes", "1") or _is_vouched_for(done.fault, journal)
+
+
+def _is_vouched_for(fault: float | None, journal: Journal) -> bool:
+    """A training probe that knows of a fault sees no comeback until that fault is confirmed."""
+    for record in journal.records:
+        found, judged = record.read(FaultAware), record.read(Continuity)
+        knows = found and fault and found.faults >= fault and record.module == "chaosmltrain.training.probes"
+        if (
+            found
+            and knows
+            and (found.status == PASS or (judged and found.status == FAIL and not judged.comeback))
+        ):
+            return True
+    return False
 
 
 def _was_noticed(journal: Journal) -> bool:
     """Our probes do not wait for an unmarked fault, so their pass counts only if they saw a new restart."""
-    later = [record for record in journal.during("method", "during", "after") if "faults" in record.result]
+    later = [record for record in journal.during("method", "during", "after") if record.read(FaultAware)]
     before = {record.name: _restarts(record) for record in journal.during("before")}
     return not later or any(
         _restarts(record) > before[record.name] for record in later if record.name in before
     )
 
 
-def _restarts(record: Record) -> float:
-    return number(record.result.get("restart_count")) or len(mappings(record.result.get("restarts")))
+def _restarts(record: Record) -> int:
+    costs, judged = record.read(Costs), record.read(Continuity)
+    return costs.restart_count if costs else len(judged.restarts) if judged else 0

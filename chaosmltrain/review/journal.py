@@ -1,12 +1,13 @@
 """A Chaos Toolkit journal as typed data, from either generation of the runner. Pure."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import fits, from_json
+from chaosmltrain.evidence.results import type_returned_by
 
 SUMMARY_KEY = "chaosmltrain"
 # Adding a key keeps the version. It rises only when an older release would misjudge the summary.
@@ -14,6 +15,7 @@ SUMMARY_VERSION = 1
 
 Json = dict[str, Any]
 Phase = Literal["before", "method", "during", "after", "rollback"]
+_Kind = TypeVar("_Kind")
 
 
 def mapping(value: Any) -> Json:
@@ -26,13 +28,6 @@ def mappings(value: Any) -> list[Json]:
 
 def text(value: Any) -> str:
     return value if isinstance(value, str) else ""
-
-
-def number(value: Any) -> float | None:
-    """A number that is safe to compute with, or None."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) and abs(value) < 1e300 else None
-    return value if type(value) is int and abs(value) < 2**63 else None
 
 
 def moment(value: Any) -> float | None:
@@ -82,9 +77,16 @@ class Record:
         return self.module.endswith(".actions") if self.is_ours else self.activity.get("type") == "action"
 
     @property
-    def result(self) -> Json:
-        """The output, if it is one of ours. Other activities' outputs mean nothing to us."""
+    def output(self) -> Json:
+        """Other activities' outputs mean nothing to us."""
         return mapping(self.raw.get("output")) if self.is_ours else {}
+
+    def read(self, kind: type[_Kind]) -> _Kind | None:
+        """The result, if the function that ran gives one of that kind, and did."""
+        returned = type_returned_by(self.module, text(self.provider.get("func")))
+        return (
+            from_json(kind, self.output) if issubclass(returned, kind) and fits(kind, self.output) else None
+        )
 
     @property
     def start(self) -> float | None:

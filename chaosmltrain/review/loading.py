@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import plain
+from chaosmltrain.activity.results import to_json
 from chaosmltrain.review import Source
 from chaosmltrain.review.building import build_report
 from chaosmltrain.review.journal import mapping, parse
@@ -29,7 +29,7 @@ def expand(source: Source) -> Iterator[Source]:
 def load_report(source: Source) -> Report:
     name = "journal" if isinstance(source, Mapping) else printable(os.fspath(source))
     try:
-        content = plain(source) if isinstance(source, Mapping) else read_json(os.fspath(source))
+        content = to_json(source) if isinstance(source, Mapping) else read_json(os.fspath(source))
         redactor = Redactor(secrets_in(mapping(content).get("experiment")))
         journal = parse(redactor.clean(content))
     except Problem as problem:

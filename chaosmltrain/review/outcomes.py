@@ -1,22 +1,13 @@
 """What one activity's record shows, which is often not what the runner's `status` says. Pure."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status
-from chaosmltrain.review.journal import Record, mapping, number, text
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, Verdict, accepts, number
+from chaosmltrain.review.journal import Record, mapping, text
 
 _REPAIR = "This says nothing about the training. Remove the error, then run the drill again."
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: Status
-    reason: str
-    cause: str | None = None
-    # What to do about it.
-    hint: str | None = None
 
 
 def outcome(record: Record) -> Verdict:
@@ -36,7 +27,7 @@ def outcome(record: Record) -> Verdict:
     if record.raw.get("tolerance_met") is not True:
         return _own_miss(record) or _tolerance_miss(record)
     accepted = " Its tolerance accepts that." if _own_miss(record) else ""
-    return Verdict(PASS, (text(record.result.get("reason")) or "It was within tolerance.") + accepted)
+    return Verdict(PASS, (text(record.output.get("reason")) or "It was within tolerance.") + accepted)
 
 
 def meets_plain_tolerance(record: Record) -> bool | None:
@@ -47,6 +38,8 @@ def meets_plain_tolerance(record: Record) -> bool | None:
             return bool(tolerance[0] <= value <= tolerance[1])
         return value in tolerance
     if isinstance(tolerance, int) or (isinstance(tolerance, str) and "$" not in tolerance):
+        if record.is_ours:
+            return accepts(tolerance, value)
         return bool(value == tolerance)
     return None
 
@@ -58,19 +51,14 @@ def _untested(record: Record) -> Verdict:
         return miss
     if met is False:
         return replace(_tolerance_miss(record), status=INCONCLUSIVE if record.is_action else FAIL)
-    return Verdict(PASS, text(record.result.get("reason")) or "It ran without an error.")
+    return Verdict(PASS, text(record.output.get("reason")) or "It ran without an error.")
 
 
 def _own_miss(record: Record) -> Verdict | None:
-    result = record.result
-    if result.get("status", PASS) == PASS:
+    own = record.read(Verdict)
+    if own is None or own.status == PASS:
         return None
-    return Verdict(
-        FAIL if result["status"] == FAIL else INCONCLUSIVE,
-        text(result.get("reason")) or f"{record.name!r} did not pass.",
-        text(result.get("cause")) or None,
-        text(result.get("hint")) or None,
-    )
+    return replace(own, reason=own.reason or f"{record.name!r} did not pass.")
 
 
 def _bad_code(record: Record) -> Verdict | None:

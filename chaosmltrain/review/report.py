@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted
 from chaosmltrain.review.faults import SeenFault
-from chaosmltrain.review.outcomes import Verdict
 
 UNREADABLE: Final = "unreadable"
 NOT_RUN: Final = "not_run"

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, counted, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted, worst
+from chaosmltrain.evidence.results import FaultAware
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Record, is_dry, mapping, mappings, text
-from chaosmltrain.review.outcomes import Verdict, meets_plain_tolerance, outcome
+from chaosmltrain.review.outcomes import meets_plain_tolerance, outcome
 
 _MARK_IT = "Put `mark_fault` just before another tool's action, so that the probes wait for the restart."
 
@@ -132,7 +133,7 @@ def _evidence(journal: Journal) -> Iterator[Verdict]:
 
 def _is_check(record: Record) -> bool:
     if record.phase == "method":
-        return not record.is_action and ("faults" in record.result or bool(meets_plain_tolerance(record)))
+        return not record.is_action and bool(record.read(FaultAware) or meets_plain_tolerance(record))
     # `start_training` may open a hypothesis, and passes whatever has become of the trainer.
     return not (record.is_ours and record.is_action)
 

@@ -4,8 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, PASS, time_span
-from chaosmltrain.review.journal import number
+from chaosmltrain.activity.results import FAIL, PASS, number, time_span
 from chaosmltrain.review.report import Figure, Forecast, Input, Report
 
 PHASES = {

@@ -1,61 +1,81 @@
-"""What every action and probe does on its way in and out."""
+"""What every action and probe does on its way in and out.
+
+An activity is written to take a `Context` first. Its callers give `configuration` and `secrets` instead.
+"""
 
 import functools
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import convert_arguments, with_nested_variables
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, plain
-from chaosmltrain.activity.signals import interruptible
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, RunnerResult, to_json
+from chaosmltrain.activity.signals import interruptible, unwind_on_signals
 from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.lifecycle import guard_process_run
-from chaosmltrain.runs.run import Run
+from chaosmltrain.runs.run import Context, Run
 
 logger = logging.getLogger("chaostoolkit.mltrain")
 
 Activity = Callable[..., Result]
 
+_FROM_THE_RUNNER = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+    for name in ("configuration", "secrets")
+]
 
-def activity(function: Activity) -> Activity:
-    """Convert the arguments, turn a `Problem` into `ActivityFailed`, log the reason and return plain JSON."""
-    can_plan = "dry_run" in inspect.signature(function).parameters
+
+def activity(function: Callable[..., Any], is_fault: bool = False) -> Activity:
+    """Find the run, convert the arguments, turn a `Problem` into `ActivityFailed`, and return plain JSON."""
+    own = inspect.Signature(list(inspect.signature(function).parameters.values())[1:])
+
+    def perform(run: Run, *args: Any, configuration: Any = None, secrets: Any = None, **given: Any) -> Result:
+        context = run.context(configuration, secrets)
+        try:
+            with interruptible(within_run=run.scoped):
+                arguments = convert_arguments(own, *args, **with_nested_variables(given, configuration))
+                arguments = {name: _in_run_folder(value, run) for name, value in arguments.items()}
+                if run.dry and "dry_run" in own.parameters:
+                    arguments["dry_run"] = True
+                outcome: Result = to_json(function(context, **arguments))
+                return outcome
+        except (Problem, OSError) as error:
+            raise ActivityFailed(str(error)) from None
+        finally:
+            # With no control and no block, SIGTERM must still reach the exit handler.
+            if not run.scoped and run.pending:
+                unwind_on_signals()
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Result:
         run = current_run()
-        run.configure(Access(kwargs.get("configuration")))
         try:
-            with interruptible(within_run=run.scoped):
-                arguments = convert_arguments(function, *args, **with_nested_variables(kwargs))
-                arguments = {name: _in_run_folder(value, run) for name, value in arguments.items()}
-                if can_plan and run.dry:
-                    arguments["dry_run"] = True
-                outcome: Result = plain(function(**arguments))
-        except (Problem, OSError) as error:
-            raise ActivityFailed(str(error)) from None
-        finally:
-            guard_process_run()
+            outcome = perform(run, *args, **kwargs)
+        except Exception as error:
+            if is_fault and not (run.dry or str(kwargs.get("dry_run")).lower() in ("true", "yes", "1")):
+                run.note_refusal(function.__name__, str(error))
+            raise
         _log(outcome)
-        return outcome
+        by_the_runner = sys._getframe(1).f_globals.get("__package__") == "chaoslib.provider"
+        return RunnerResult(outcome) if by_the_runner else outcome
 
+    # The runner validates an experiment against the signature, so it must name every argument.
+    vars(call)["__signature__"] = inspect.Signature([*own.parameters.values(), *_FROM_THE_RUNNER])
     return call
 
 
-def probe(function: Activity) -> Activity:
+def probe(function: Callable[..., Any]) -> Activity:
     """An activity that judges. After a failed fault a healthy system proves nothing, so it cannot pass."""
 
     @functools.wraps(function)
-    def judge(**arguments: Any) -> Result:
-        run = current_run()
-        outcome = function(**arguments)
-        if outcome["status"] == PASS and (doubt := run.doubt()):
-            outcome = {**outcome, "status": INCONCLUSIVE, "reason": doubt}
+    def judge(context: Context, **arguments: Any) -> Any:
+        outcome = to_json(function(context, **arguments))
+        if outcome["status"] == PASS and (doubt := context.run.doubt()):
+            return {**outcome, "status": INCONCLUSIVE, "reason": doubt}
         return outcome
 
     return activity(judge)

@@ -3,33 +3,36 @@
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.activity.arguments import convert_arguments
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS, Result, plain
+from chaosmltrain.activity.results import PASS, Verdict, fits, from_json, to_json
 from chaosmltrain.runs.current import current_run
 
 logger = logging.getLogger("chaostoolkit.mltrain")
 
 Rules = Callable[..., Iterator[str]]
 
+_VALUE = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
 
-def budget(needs: str, probe: str) -> Callable[[Rules], Callable[..., bool]]:
-    """Turn a function that yields each miss into a tolerance for results that have the key `needs`."""
+
+def budget(kind: type, probe: str) -> Callable[[Rules], Callable[..., bool]]:
+    """Turn a function that takes a result of this `kind`, and yields each miss, into a tolerance."""
 
     def decorate(rules: Rules) -> Callable[..., bool]:
+        own = inspect.Signature(list(inspect.signature(rules).parameters.values())[1:])
+
         @functools.wraps(rules)
-        def tolerance(*args: Any, **kwargs: Any) -> bool:
+        def tolerance(*args: Any, value: Any = None, **kwargs: Any) -> bool:
             try:
-                limits = convert_arguments(rules, *args, **kwargs)
-                value = limits.pop("value", None)
-                if not isinstance(value, Mapping) or needs not in value:
+                limits = convert_arguments(own, *args, **kwargs)
+                if not fits(kind, value):
                     raise Problem(f"`value` must be the result of {probe}.")
-                misses = list(rules(**limits, value=value))
+                misses = list(rules(from_json(kind, value), **limits))
             except Problem as error:
                 # The runner counts an exception as a miss, and shows its message nowhere.
                 _note(rules.__name__, {}, [str(error).rstrip(".")])
@@ -37,7 +40,7 @@ def budget(needs: str, probe: str) -> Callable[[Rules], Callable[..., bool]]:
             _note(rules.__name__, limits, misses)
             return not misses
 
-        tolerance.__signature__ = inspect.signature(rules).replace(return_annotation=bool)  # type: ignore[attr-defined]
+        vars(tolerance)["__signature__"] = inspect.Signature([*own.parameters.values(), _VALUE])
         return tolerance
 
     return decorate
@@ -48,26 +51,20 @@ def _note(name: str, limits: dict[str, Any], misses: list[str]) -> None:
     if misses:
         logger.warning("  %s", reason)
     current_run().note_budget(
-        {"tolerance": name, "limits": plain(limits), "met": not misses, "reason": reason}
+        {"tolerance": name, "limits": to_json(limits), "met": not misses, "reason": reason}
     )
 
 
-def not_passed(value: Result) -> Iterator[str]:
-    if value["status"] != PASS:
-        yield value["reason"].rstrip(".")
+def not_passed(found: Verdict) -> Iterator[str]:
+    if found.status != PASS:
+        yield found.reason.rstrip(".")
 
 
-def at_most(value: Result, key: str, limit: float | None) -> Iterator[str]:
-    if limit is not None and (value[key] is None or value[key] > limit):
-        yield _miss(value, key, f"over the limit of {limit:g}")
-
-
-def at_least(value: Result, key: str, limit: float | None) -> Iterator[str]:
-    if limit is not None and (value[key] is None or value[key] < limit):
-        yield _miss(value, key, f"under the minimum of {limit:g}")
-
-
-def _miss(value: Result, key: str, comparison: str) -> str:
-    return (
-        f"{key} could not be measured" if value[key] is None else f"{key} is {value[key]:.4g}, {comparison}"
-    )
+def within(found: Verdict, key: str, least: float | None = None, most: float | None = None) -> Iterator[str]:
+    if (figure := getattr(found, key)) is None:
+        if (least, most) != (None, None):
+            yield f"{key} could not be measured"
+    elif most is not None and figure > most:
+        yield f"{key} is {figure:.4g}, over the limit of {most:g}"
+    elif least is not None and figure < least:
+        yield f"{key} is {figure:.4g}, under the minimum of {least:g}"

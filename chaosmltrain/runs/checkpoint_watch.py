@@ -7,7 +7,7 @@ from typing import Any
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.recorder import Recorder
 from chaosmltrain.saves.model import Checkpoint, Layout, Survey
 
 SETTLE_SECONDS = 60
@@ -22,6 +22,7 @@ class CheckpointWatch:
     path: str
     access: Access
     layout: Layout = field(default_factory=Layout)
+    recorder: Recorder = field(default_factory=Recorder)
     _memory: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -46,10 +47,9 @@ class CheckpointWatch:
 
     def await_next(self, deadline: Deadline) -> str | None:
         """Wait for a complete checkpoint newer than the present one. If none comes, a clause says why."""
-        before, run = self.newest(), current_run()
+        before = self.newest()
         for _ in deadline.polls(f"a new checkpoint in {self.path}", self.interval):
-            witness = run.witnesses.get(run.faults[-1].number) if run.faults else run.default_witness
-            job, newest = witness() if witness else None, self.newest()
+            job, newest = self.recorder.ask(), self.newest()
             if newest and (before is None or newest.modified > before.modified):
                 return None
             if job and job.ended:
@@ -62,9 +62,9 @@ class CheckpointWatch:
         A trainer that overwrites one name has no complete checkpoint while it saves. So past the deadline, a
         save is followed for as long as it visibly grows, up to `settle`.
         """
-        found, missing, run = None, Missing(), current_run()
+        found, missing, trainer = None, Missing(), self.recorder.trainer
         for _ in deadline.polls(f"a complete checkpoint in {self.path}", self.interval):
-            job = run.default_witness() if run.default_witness and deadline.seconds else None
+            job = trainer() if trainer and deadline.seconds else None
             try:
                 found = self.survey(full)
             except Missing as error:
@@ -90,16 +90,19 @@ class CheckpointWatch:
 
 
 class CheckpointWatches:
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder) -> None:
+        # The paths whose saves are being timed.
+        self.timed: set[str] = set()
+        self._recorder = recorder
         self._watches: dict[str, CheckpointWatch] = {}
 
     def watch(self, path: str, access: Access) -> CheckpointWatch:
         """The run's watch on a path, with the layout that the path was last probed with."""
-        return self._watches.setdefault(path, CheckpointWatch(path, access))
+        return self._watches.setdefault(path, CheckpointWatch(path, access, Layout(), self._recorder))
 
     def probe(self, path: str, access: Access, layout: Layout) -> CheckpointWatch:
         """A new watch, which reads afresh. Faults use it from now on, unless they would lose a layout."""
-        watch, known = CheckpointWatch(path, access, layout), self._watches.get(path)
+        watch, known = CheckpointWatch(path, access, layout, self._recorder), self._watches.get(path)
         if layout or not (known and known.layout):
             self._watches[path] = watch
         return watch

@@ -1,9 +1,25 @@
-"""Which run is open. Only entry points ask: all other code is handed what it needs."""
+"""Which run is open, and that it is undone however it ends. Only entry points ask."""
 
-from chaosmltrain.activity.signals import shielded
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from chaoslib.exceptions import ActivityFailed
+
+from chaosmltrain.activity.signals import interruptible, shielded
 from chaosmltrain.runs.run import Run
+from chaosmltrain.runs.undo import describe_leftovers
 
+_OWNER = os.getpid()
 _open_runs = [Run()]
+
+
+class RunInfo(NamedTuple):
+    id: str
+    folder: Path
 
 
 def current_run() -> Run:
@@ -22,7 +38,23 @@ def leave(run: Run) -> None:
             _open_runs.remove(run)
 
 
-def close_all() -> None:
-    with shielded():
-        for run in reversed(_open_runs):
-            run.close()
+@contextmanager
+def run_block(ledger_dir: str | os.PathLike[str] | None) -> Iterator[RunInfo]:
+    run = Run(Path(ledger_dir).absolute() if ledger_dir else None, scoped=True)
+    with interruptible():
+        enter(run)
+        try:
+            yield RunInfo(run.id, run.folder)
+        finally:
+            leave(run)
+    if run.pending:
+        raise ActivityFailed(describe_leftovers(run.pending))
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    # A forked child inherits this handler, but the run is its parent's.
+    if os.getpid() == _OWNER:
+        with shielded():
+            for run in reversed(_open_runs):
+                run.close()

@@ -7,15 +7,17 @@ ledger that can be locked belongs to nobody, whatever has happened to process id
 import json
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import plain
+from chaosmltrain.activity.results import to_json
+from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.runs.recorder import Recorder
 from chaosmltrain.storage.durable import write_json
 
 FORMAT_VERSION = 1
@@ -36,31 +38,6 @@ class Change:
     error: str | None = None
 
 
-@dataclass
-class Fault:
-    """One fault. Times are this machine's, in seconds since 1970."""
-
-    number: int
-    action: str
-    struck_at: float
-    state: Literal["started", "landed", "failed"] = "started"
-    reason: str = ""
-    hit: bool | None = None
-    allow_unconfirmed: bool = False
-    confirmed_by_log: bool = False
-    ends_processes: bool = True
-    landed_at: float | None = None
-    released_at: float | None = None
-    # By location: where each log stood, and which checkpoint was newest, when it "struck" and "landed".
-    logs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    checkpoints: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # It does nothing to the training until a later fault restarts that, and has no `hit` before then.
-    latent: bool = False
-    # What the restart meets: its `name`, `step`, `how` ("torn", "damaged", or "aimed" at by another tool) and
-    # whether a resume `picked` it; and the newest whole one, as `fallback` and `fallback_step`.
-    broken_checkpoint: dict[str, Any] = field(default_factory=dict)
-
-
 def ledger_root(access: Access) -> Path:
     chosen = access.setting("mltrain_ledger_dir", "CHAOSMLTRAIN_LEDGER_DIR")
     return Path(chosen or _DEFAULT_ROOT).expanduser().absolute()
@@ -69,9 +46,9 @@ def ledger_root(access: Access) -> Path:
 class Ledger:
     """Touches the disk only once it has something to save."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, recorder: Recorder | None = None) -> None:
         self.folder = folder
-        self.faults: list[Fault] = []
+        self.recorder = recorder or Recorder()
         self.changes: list[Change] = []
         self._owner = FileLock(folder / "lock", thread_local=False)
         self._writing = threading.RLock()
@@ -106,8 +83,8 @@ class Ledger:
     def content(self) -> dict[str, Any]:
         return {
             "run_id": self.folder.name,
-            "faults": plain([asdict(fault) for fault in self.faults]),
-            "changes": plain([asdict(change) for change in self.changes]),
+            "faults": to_json(self.recorder.faults),
+            "changes": to_json(self.changes),
         }
 
     def load(self) -> None:
@@ -118,7 +95,8 @@ class Ledger:
                     f"{self.path} has format version {content['version']!r}, which this release cannot read; "
                     "it was kept."
                 )
-            self.faults = [_record(Fault, item) for item in content["faults"]]
+            for item in content["faults"]:
+                self.recorder.note(_record(Fault, item))
             self.changes = [_record(Change, item) for item in content["changes"]]
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise Problem(f"{self.path} is damaged ({type(error).__name__}: {error}); it was kept.") from None

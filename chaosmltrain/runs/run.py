@@ -1,52 +1,58 @@
 """A run: one experiment, one `run()` block, or else the process."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from secrets import token_hex
+from typing import Any, NamedTuple
 
-from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.access import Access, Configuration, Connections, Secrets
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.signals import shielded
-from chaosmltrain.evidence.jobs import Witness
-from chaosmltrain.runs.ledger import Change, Fault, Ledger, ledger_root
+from chaosmltrain.evidence.observations import Concluded, Fault, Held, doubt
+from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatches
+from chaosmltrain.runs.ledger import Change, Ledger, ledger_root
+from chaosmltrain.runs.log_watch import LogWatch, LogWatches
+from chaosmltrain.runs.recorder import Recorder
 from chaosmltrain.runs.undo import undo_changes
-
-_Part = TypeVar("_Part")
 
 
 class Run:
     def __init__(self, root: Path | None = None, scoped: bool = False, dry: bool = False) -> None:
         # Valid as a Kubernetes label value and inside a Google request id.
-        self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
+        self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{token_hex(4)}"
         self.scoped = scoped
         self.dry = dry
-        self.closed = threading.Event()
+        self.connections = Connections(in_drill=scoped)
+        self.closed = self.connections.closed
+        self.recorder = Recorder()
+        self.logs = LogWatches(self.recorder)
+        self.checkpoints = CheckpointWatches(self.recorder)
+        # By name: the local platform's handle on each training that it has started.
+        self.trainings: dict[str, Any] = {}
+        # The output of the first of them, which a probe reads when given no log.
+        self.default_log: tuple[str, ...] | None = None
         # By thread: the runner's record of the activity that last ran there, set by the control.
         self.last_activity: dict[int, dict[str, Any]] = {}
-        self.witnesses: dict[int, Witness] = {}
-        # Set once this run has started a trainer: what a probe reads and watches when given no log.
-        self.default_log: tuple[str, ...] | None = None
-        self.default_witness: Witness | None = None
         self._root = root
         self._access = Access()
         self._ledger: Ledger | None = None
-        self._parts: dict[Any, Any] = {}
         self._access_by_change: dict[int, Access] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._undoing = threading.RLock()
 
-    def configure(self, access: Access) -> None:
-        if access.configuration:
-            self._access = access
+    def context(self, configuration: Configuration = None, secrets: Secrets = None) -> "Context":
+        if configuration:
+            self._access = Access(configuration)
+        return Context(self, Access(configuration, secrets, self.connections))
 
     @property
     def ledger(self) -> Ledger:
         with self._lock:
             if self._ledger is None:
-                self._ledger = Ledger((self._root or ledger_root(self._access)) / self.id)
+                self._ledger = Ledger((self._root or ledger_root(self._access)) / self.id, self.recorder)
             return self._ledger
 
     @property
@@ -56,45 +62,26 @@ class Run:
     @property
     def faults(self) -> list[Fault]:
         """Those that act on the training itself."""
-        return [fault for fault in self._all_faults if not fault.latent]
-
-    @property
-    def _all_faults(self) -> list[Fault]:
-        return list(self._ledger.faults) if self._ledger else []
+        return [fault for fault in self.recorder.faults if not fault.latent]
 
     @property
     def pending(self) -> list[Change]:
         return self._ledger.pending if self._ledger else []
 
-    @property
-    def is_drill(self) -> bool:
-        """False for a bare call, which judges all of a log's past and waits for nothing."""
-        return self.scoped or bool(self._all_faults) or self.default_log is not None
-
-    def part(self, kind: Callable[[], _Part]) -> _Part:
-        """This run's one instance of `kind`: how higher layers keep state that ends with the run."""
-        with self._lock:
-            if kind not in self._parts:
-                self._parts[kind] = kind()
-            part: _Part = self._parts[kind]
-            return part
-
-    def add_fault(self, action: str, **details: Any) -> Fault:
-        with self._lock:
-            fault = Fault(len(self.ledger.faults) + 1, action, time.time(), **details)
-            self.ledger.faults.append(fault)
-            return fault
+    def add_fault(self, action: str, **details: Any) -> int:
+        self.connections.in_drill = True
+        return self.recorder.note_fault(action, **details)
 
     def note_refusal(self, action: str, reason: str) -> None:
         """Remember a fault action that raised, unless its own record already says so."""
-        if not any((f.action, f.state, f.reason) == (action, "failed", reason) for f in self._all_faults):
+        if not any((f.action, f.state, f.reason) == (action, "failed", reason) for f in self.recorder.faults):
             self.add_fault(action, state="failed", reason=reason, hit=False)
 
-    def note_lapse(self, fault: Fault, reason: str) -> None:
+    def note_lapse(self, number: int, reason: str) -> None:
         """Fail a fault that has ended early, unless an undo ended it. One that is under way is waited for."""
         with self._undoing:
-            if fault.released_at is None and not self.closed.is_set():
-                fault.state, fault.reason = "failed", reason
+            if self.recorder.faults[number - 1].released_at is None and not self.closed.is_set():
+                self.recorder.note(Concluded(number, "failed", reason))
 
     def note_budget(self, budget: dict[str, Any]) -> None:
         """Journal a budget beside the probe that it judged. The runner itself keeps only true or false."""
@@ -102,14 +89,7 @@ class Run:
             record["budget"] = budget
 
     def doubt(self) -> str | None:
-        """Why nothing seen in this run can count as a pass."""
-        faults = self._all_faults
-        if failed := next((fault for fault in faults if fault.state == "failed"), None):
-            return f"Nothing was shown, because {failed.action} failed: {failed.reason}"
-        unmet = next((f for f in faults if f.latent and not f.hit), None)
-        if unmet and not any(fault.state == "started" for fault in faults):
-            return f"Nothing was shown, because no fault has restarted the training since {unmet.action}."
-        return None
+        return doubt(self.recorder.faults)
 
     def record(self, change: Change, access: Access) -> Change:
         """Put a change on disk. Call this before making it."""
@@ -123,6 +103,8 @@ class Run:
                 self.ledger.changes.pop()
                 raise
             self._access_by_change[id(change)] = access
+            if change.fault:
+                self.recorder.note(Held(change.fault))
             return change
 
     def undo(self, chosen: Callable[[Change], bool] = lambda change: True) -> list[Change]:
@@ -140,3 +122,21 @@ class Run:
                 self.undo()
                 if self._ledger:
                     self._ledger.release()
+
+
+class Context(NamedTuple):
+    """What an entry point hands to an activity."""
+
+    run: Run
+    access: Access
+
+    def watch_log(self, log: tuple[str, ...] | None, metric: str | None, pattern: str | None) -> LogWatch:
+        """With no log given, that is the output of the trainer that the run started."""
+        if not (locations := log or self.run.default_log):
+            raise Problem(
+                "`log` is required, since this run has started no trainer whose output could serve."
+            )
+        watch = self.run.logs.watch(LogQuery(locations, metric, pattern), self.access)
+        if self.run.connections.in_drill:
+            watch.follow()
+        return watch

@@ -1,7 +1,6 @@
 """Carry out the undo records of a ledger."""
 
 import logging
-import pkgutil
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.tables import UNDO_STEPS
+from chaosmltrain.evidence.observations import Released
 from chaosmltrain.runs.ledger import Change, Ledger
 
 logger = logging.getLogger("chaostoolkit.mltrain")
@@ -17,15 +18,11 @@ logger = logging.getLogger("chaostoolkit.mltrain")
 # a note. Stored ledgers rely on each kind and on its data.
 Undo = Callable[[dict[str, Any], Access], str | None]
 
-# A ledger names a kind, never code. "local.pause" is a row of `UNDO` in `local/undo.py`.
-_PLATFORMS = ("checkpoint", "compute", "dataproc", "gke", "k8s", "local")
-
 
 def _undo_of(kind: str) -> Undo:
+    """A ledger names a kind, never code. "local.pause" is a row of `UNDO` in `local/undo.py`."""
     platform = kind.partition(".")[0]
-    known: dict[str, Undo] = {}
-    if platform in _PLATFORMS:
-        known = pkgutil.resolve_name(f"chaosmltrain.{platform.replace('k8s', 'k8s.faults')}.undo:UNDO")
+    known: dict[str, Undo] = UNDO_STEPS.load(platform) if platform in UNDO_STEPS else {}
     if kind not in known:
         raise Problem(f"This release cannot undo a change of kind {kind!r}.")
     return known[kind]
@@ -42,17 +39,12 @@ def undo_changes(ledger: Ledger, changes: Sequence[Change], access: Callable[[Ch
         else:
             change.undone, change.error = True, None
             logger.info("Undone: %s%s", change.description, f" ({change.note})" if change.note else "")
-            _note_release(ledger, change)
+            if change.fault and all(other.fault != change.fault for other in ledger.pending):
+                ledger.recorder.note(Released(change.fault, time.time()))
         try:
             ledger.save()
         except Problem as error:
             logger.warning("%s", error)
-
-
-def _note_release(ledger: Ledger, change: Change) -> None:
-    for fault in ledger.faults:
-        if fault.number == change.fault and all(other.fault != fault.number for other in ledger.pending):
-            fault.released_at = time.time()
 
 
 def describe_leftovers(changes: Sequence[Change]) -> str:

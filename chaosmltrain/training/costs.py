@@ -1,45 +1,25 @@
-"""What faults cost, in steps and in seconds."""
+"""What faults cost, in steps and in seconds. Pure."""
 
-import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
-from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.log_view import LogView
+from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.evidence.results import Costs, Pace
+from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import History
-from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.ledger import Fault
-from chaosmltrain.runs.log_watch import LogWatch
-from chaosmltrain.training.comeback import Aftermath
-from chaosmltrain.training.spells import pace_during
 
 _RATE_POINTS = 500
-_PACE_POINTS = 8
-_PACE_SECONDS = 30
-
-
-def measurable(watch: LogWatch, deadline: Deadline) -> Callable[[Aftermath], bool]:
-    """A job that lost no step catches up with its first point. Its new pace is worth a short wait."""
-    patience: Deadline | None = None
-
-    def enough(found: Aftermath) -> bool:
-        nonlocal patience
-        if not found.caught_up:
-            return False
-        patience = patience or Deadline(min(_PACE_SECONDS, deadline.remaining / 2))
-        last = len(found.history.attempts) - 1
-        paced = len(found.history.attempts[last]) >= _PACE_POINTS and steps_per_second(
-            found.history, last, watch
-        )
-        return bool(paced) or not patience.remaining or watch.is_quiet(deadline.seconds)
-
-    return enough
+# Silence means that nothing was trained only if it is this many times longer than usual.
+_SILENT_INTERVALS = 3
 
 
 def steps_per_second(
-    history: History, attempt: int, watch: LogWatch, since_step: int | None = None
+    history: History, attempt: int, view: LogView, since_step: int | None = None
 ) -> float | None:
     """From the log's own times if it has them, else from when we saw its points arrive.
 
@@ -52,7 +32,7 @@ def steps_per_second(
         return rate
     start = history.starts[attempt]
     # The first sighting is of points that were already there.
-    seen = [sighting for sighting in watch.sightings[1:] if start < sighting.points <= start + len(curve)]
+    seen = [sighting for sighting in view.sightings[1:] if start < sighting.points <= start + len(curve)]
     return _rate([sighting.step for sighting in seen], [sighting.time for sighting in seen])
 
 
@@ -64,30 +44,48 @@ def _rate(steps: list[int], times: list[float]) -> float | None:
     return (steps[-1] - steps[first]) / (times[-1] - times[first])
 
 
-def _undisturbed_pace(found: Aftermath, watch: LogWatch) -> float | None:
+def _undisturbed_pace(found: Timeline) -> float | None:
     history = found.history
     if found.strikes:
         # A fault slows the training before it is known to have landed.
         struck = found.strikes[0].points_before
         history = history.split_at([struck])
-        return steps_per_second(history, bisect_left(history.starts, struck) - 1, watch)
+        return steps_per_second(history, bisect_left(history.starts, struck) - 1, found.view)
     return steps_per_second(
-        history, (found.restarts[0] if found.restarts else len(history.attempts)) - 1, watch
+        history, (found.restarts[0] if found.restarts else len(history.attempts)) - 1, found.view
     )
 
 
-def throughput(found: Aftermath, watch: LogWatch) -> dict[str, float | None]:
+def throughput(found: Timeline) -> Pace:
     """A fault that passes by itself is judged by the pace during it, and any other by the pace after it."""
-    before = _undisturbed_pace(found, watch) if found.restarts or found.spells else None
-    after = steps_per_second(found.history, found.restarts[-1], watch) if found.restarts else None
-    during = [pace_during(fault, watch) for fault in found.spells]
+    before = _undisturbed_pace(found) if found.restarts or found.transient_faults else None
+    after = steps_per_second(found.history, found.restarts[-1], found.view) if found.restarts else None
+    during = [_pace_during(fault, found.view) for fault in found.transient_faults]
     slowest = _slowest(during if during and len(during) == len(found.strikes) else [*during, after])
-    return {
-        "steps_per_second_before": before,
-        "steps_per_second_during": _slowest(during),
-        "steps_per_second_after": after,
-        "throughput_ratio": slowest / before if before and slowest is not None else None,
-    }
+    return Pace(
+        steps_per_second_before=before,
+        steps_per_second_during=_slowest(during),
+        steps_per_second_after=after,
+        throughput_ratio=slowest / before if before and slowest is not None else None,
+    )
+
+
+def _pace_during(fault: Fault, view: LogView) -> float | None:
+    """Steps per second while the fault was in effect. Silence counts, and so do steps lost to a restart."""
+    if fault.landed_at is None or fault.released_at is None or fault.passes_at is None:
+        return None
+    start, end = fault.landed_at, min(fault.released_at, fault.passes_at)
+    before = [seen for seen in view.sightings if seen.time <= start]
+    during = [seen for seen in view.sightings if start < seen.time <= end]
+    # The first points to arrive may have been trained before the fault, so counting begins after them.
+    gaps = [later.time - earlier.time for earlier, later in pairwise(during)]
+    if gaps:
+        seconds = max(sum(gaps), end - start - 2 * median(gaps))
+        return max(0, during[-1].step - during[0].step) / seconds
+    usual = [later.time - earlier.time for earlier, later in pairwise(before[-50:])]
+    if not usual or end - start < _SILENT_INTERVALS * median(usual):
+        return None
+    return max(0, during[0].step - before[-1].step) / (end - start) if during else 0.0
 
 
 def _slowest(paces: list[float | None]) -> float | None:
@@ -95,7 +93,7 @@ def _slowest(paces: list[float | None]) -> float | None:
     return None if None in paces else min((pace for pace in paces if pace is not None), default=None)
 
 
-def measure(found: Aftermath, watch: LogWatch) -> dict[str, Any]:
+def measure(found: Timeline) -> Costs:
     """Steps and launches add up over all faults. Each time is that of the fault for which it was longest."""
     attempts = found.history.attempts
     restarts = [number for number in found.restarts if number not in found.carried_on]
@@ -105,21 +103,22 @@ def measure(found: Aftermath, watch: LogWatch) -> dict[str, Any]:
         if attempts[n].first_step <= attempts[n - 1].last_step
     )
     if found.strikes:
-        delays = [_delays_seen(found, watch, strike.comeback, strike.fault) for strike in found.strikes]
+        delays = [_delays_seen(found, strike.next_attempt, strike.fault) for strike in found.strikes]
     else:
         delays = [_delays_logged(found, number) for number in restarts]
-    held = [seconds for strike in found.strikes if (seconds := _held(strike.fault)) is not None]
+    holding = [strike.fault for strike in found.strikes if strike.fault.holds]
+    held = [(fault.released_at or found.view.now) - fault.struck_at for fault in holding]
     launches = [strike.job.launches or 0 for strike in found.strikes if strike.job]
-    return {
-        "restart_count": len(restarts),
-        "lost_steps": lost if found.restarts or not found.strikes else None,
-        "seconds_to_first_step": _longest(first for first, _ in delays),
-        "seconds_to_catch_up": _longest(caught_up for _, caught_up in delays),
-        "seconds_held": max(held, default=None),
-        "launches": max([len(restarts), *launches]),
-        "goodput": _goodput(found, watch),
-        **throughput(found, watch),
-    }
+    return Costs(
+        restart_count=len(restarts),
+        lost_steps=lost if found.restarts or not found.strikes else None,
+        seconds_to_first_step=_longest(first for first, _ in delays),
+        seconds_to_catch_up=_longest(caught_up for _, caught_up in delays),
+        seconds_held=max(held, default=None),
+        launches=max([len(restarts), *launches]),
+        goodput=_goodput(found),
+        **vars(throughput(found)),
+    )
 
 
 def _longest(delays: Iterable[float | None]) -> float | None:
@@ -129,14 +128,7 @@ def _longest(delays: Iterable[float | None]) -> float | None:
     return max(known) if known and len(known) == len(delays) else None
 
 
-def _held(fault: Fault) -> float | None:
-    if fault.released_at:
-        return fault.released_at - fault.struck_at
-    still_held = any(change.fault == fault.number for change in current_run().pending)
-    return time.time() - fault.struck_at if still_held else None
-
-
-def _catch_up(found: Aftermath, number: int) -> tuple[int, int] | None:
+def _catch_up(found: Timeline, number: int) -> tuple[int, int] | None:
     """The attempt, and the point in it, that first got past all that came before attempt `number`."""
     goal = found.highest_step_before(number)
     for later, attempt in enumerate(found.history.attempts[number:], number):
@@ -145,31 +137,32 @@ def _catch_up(found: Aftermath, number: int) -> tuple[int, int] | None:
     return None
 
 
-def _delays_seen(
-    found: Aftermath, watch: LogWatch, number: int | None, fault: Fault
-) -> tuple[float | None, float | None]:
+def _delays_seen(found: Timeline, number: int | None, fault: Fault) -> tuple[float | None, float | None]:
     if number is None:
         return None, None
     starts, place = found.history.starts, _catch_up(found, number)
-    times = watch.seen_at(starts[number]), watch.seen_at(starts[place[0]] + place[1]) if place else None
+    times = (
+        found.view.seen_at(starts[number]),
+        found.view.seen_at(starts[place[0]] + place[1]) if place else None,
+    )
     first, caught_up = (None if seen is None else seen - fault.struck_at for seen in times)
     return first, caught_up
 
 
-def _delays_logged(found: Aftermath, number: int) -> tuple[float | None, float | None]:
+def _delays_logged(found: Timeline, number: int) -> tuple[float | None, float | None]:
     """With no record of the fault, the old attempt's last point stands for it."""
     attempts, place = found.history.attempts, _catch_up(found, number)
     since = attempts[number - 1].times[-1]
     return attempts[number].times[0] - since, attempts[place[0]].times[place[1]] - since if place else None
 
 
-def _goodput(found: Aftermath, watch: LogWatch) -> float | None:
-    attempts, usual = found.history.attempts, _undisturbed_pace(found, watch)
+def _goodput(found: Timeline) -> float | None:
+    attempts, usual = found.history.attempts, _undisturbed_pace(found)
     if found.strikes:
         finished = found.job is not None and found.job.phase == "succeeded"
-        now = watch.sightings[-1].time if finished else time.time()
-        first, reached = found.restarts.start - 1, watch.sightings[0].step
-        seconds = now - watch.sightings[0].time
+        now = found.view.sightings[-1].time if finished else found.view.now
+        first, reached = found.restarts.start - 1, found.view.sightings[0].step
+        seconds = now - found.view.sightings[0].time
     else:
         first, reached = 0, attempts[0].first_step
         seconds = attempts[-1].times[-1] - attempts[0].times[0]
@@ -179,6 +172,6 @@ def _goodput(found: Aftermath, watch: LogWatch) -> float | None:
     for number in range(first, len(attempts)):
         gained = max(0, min(attempts[number].last_step, attempts[-1].last_step) - reached)
         # Counted at the usual pace, the steps of a faster attempt would make up for an outage.
-        useful += gained / max(usual, steps_per_second(found.history, number, watch, reached) or 0)
+        useful += gained / max(usual, steps_per_second(found.history, number, found.view, reached) or 0)
         reached += gained
     return min(1.0, float(useful / seconds))

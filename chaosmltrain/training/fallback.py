@@ -1,35 +1,26 @@
 """What follows from a restart that met a broken checkpoint: one that a fault tore, or that was damaged."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, Result, result
-from chaosmltrain.logs.history import History
-from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.ledger import Fault
+from chaosmltrain.activity.results import FAIL, Verdict
+from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.evidence.timeline import Strike, Timeline
 
 _NO_FALL_BACK = ("not_restarted", "stalled", "exited_early", "restarted_from_scratch")
-_HINT = "Check that a save gets its name only once it is whole, and that a resume tries the one before."
+FALL_BACK_HINT = (
+    "Check that a save gets its name only once it is whole, and that a resume tries the one before."
+)
 
 
-def missed_fallback(
-    history: History, comebacks: Iterable[tuple[Fault, int | None]], carried_on: frozenset[int]
-) -> Result | None:
-    """Fail the first fault whose restart should have gone back past a broken checkpoint, and did not."""
-    for fault, number in comebacks:
-        if number is None or not fault.broken_checkpoint:
-            continue
-        if why := _why_untested(history, fault, number, number in carried_on):
-            fault.state, fault.reason = "failed", why
-            return result(INCONCLUSIVE, why, cause=None)
-    return None
-
-
-def _why_untested(history: History, fault: Fault, number: int, carried_on: bool) -> str | None:
-    broken = fault.broken_checkpoint
+def missed_fallback(found: Timeline, strike: Strike) -> str | None:
+    """Why a restart that should have gone back past a broken checkpoint shows nothing about that."""
+    history, fault, number = found.history, strike.fault, strike.next_attempt
+    if number is None or not (broken := fault.broken_checkpoint):
+        return None
     name, how, earlier = broken["name"], broken["how"], broken["fallback_step"]
     if how == "torn":
         return None  # The storage showed it.
-    if carried_on:
+    if number in found.carried_on:
         return f"The training did not restart, so it never met {name}."
     if earlier is None or history.step_unit != "step":
         return _unshown(fault, "the log and the checkpoints do not both count steps")
@@ -58,12 +49,10 @@ def _unshown(fault: Fault, why: str) -> str | None:
     return f"The steps do not show whether {question}: {why}. {way_out}"
 
 
-def blame_checkpoint(verdict: Result) -> Result:
-    """The `reason` and `hint` that replace a failure's own, if a broken checkpoint explains it."""
-    landed = [fault for fault in current_run().faults if fault.state == "landed"]
+def broken_checkpoint_to_blame(verdict: Verdict, faults: Sequence[Fault]) -> str | None:
+    landed = [fault for fault in faults if fault.state == "landed"]
     broken = landed[-1].broken_checkpoint if landed else {}
-    if verdict["status"] != FAIL or verdict.get("cause") not in _NO_FALL_BACK or not broken.get("picked"):
-        return {}
+    if verdict.status != FAIL or verdict.cause not in _NO_FALL_BACK or not broken.get("picked"):
+        return None
     what = "which was damaged" if broken["how"] == "damaged" else "which the fault tore"
-    reason = f"A resume picks {broken['name']}, {what}; the newest whole checkpoint is {broken['fallback']}."
-    return {"reason": f"{verdict['reason']} {reason}", "hint": _HINT}
+    return f"A resume picks {broken['name']}, {what}; the newest whole checkpoint is {broken['fallback']}."

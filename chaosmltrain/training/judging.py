@@ -1,16 +1,18 @@
 """Wait for as many points as a verdict on the loss needs, and give it."""
 
+from dataclasses import replace
+
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, result
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.results import Continuity
+from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import Curve
-from chaosmltrain.logs.query import LogQuery
-from chaosmltrain.logs.sources.files import LogReader
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.logs.sources import open_log
 from chaosmltrain.runs.log_watch import LogWatch
+from chaosmltrain.runs.run import Run
 from chaosmltrain.training.aftermath import await_aftermath
-from chaosmltrain.training.comeback import Aftermath
 from chaosmltrain.training.continuity.verdict import judge_log
 from chaosmltrain.training.progress import await_progress
 from chaosmltrain.training.thinning import thinned_curve
@@ -24,27 +26,28 @@ _PATIENCE_SECONDS = 60
 
 def read_reference(locations: tuple[str, ...], watch: LogWatch, access: Access) -> Curve:
     """It is read once and not watched: no fault is placed in it."""
-    if set(locations) & set(watch.source.locations):
+    if set(locations) & set(watch.query.locations):
         raise Problem("`reference` must be the log of another run, not `log` itself.")
     try:
-        history = LogReader(LogQuery(locations, watch.source.metric, watch.source.pattern), access).read()
+        history = open_log(replace(watch.query, locations=locations), access).read()
     except Problem as problem:
         raise Problem(f"`reference` cannot be read: {problem}") from None
     return history.lineage(len(history.attempts))
 
 
 def await_verdict(
+    run: Run,
     watch: LogWatch,
     timeout: float,
     expect_restart: bool | None,
     restart_step: int | None,
     reference: Curve | None,
     asynchronous: bool,
-) -> Result:
-    deadline, judged = Deadline(timeout), dict[object, Result]()
+) -> Continuity:
+    deadline, judged = Deadline(timeout), dict[object, Continuity]()
     patience: Deadline | None = None
 
-    def judge(found: Aftermath) -> Result:
+    def judge(found: Timeline) -> Continuity:
         key = found.history.points, found.restarts, found.carried_on
         if key not in judged:
             judged.clear()
@@ -52,62 +55,59 @@ def await_verdict(
                 found.history,
                 found.restarts,
                 reference,
-                watch.usual_burst,
-                saved=_saved_steps(found, watch),
+                found.view.usual_burst,
+                saved=_saved_steps(found),
                 asynchronous=asynchronous,
                 carried_on=found.carried_on.issuperset(found.restarts),
             )
         return judged[key]
 
-    def enough(found: Aftermath) -> bool:
+    def enough(found: Timeline) -> bool:
         nonlocal patience
-        restarts = judge(found)["restarts"]
-        if restarts[-1]["points_needed"]:
+        restarts = judge(found).restarts
+        if restarts[-1].points_needed:
             return False
-        if any(restart["cause"] in _BEYOND_DOUBT for restart in restarts):
+        if any(restart.cause in _BEYOND_DOUBT for restart in restarts):
             return True
         if not found.caught_up:
             return False
         patience = patience or Deadline(min(_PATIENCE_SECONDS, deadline.remaining / 2))
         ample = len(found.history.attempts[-1]) >= _AMPLE_POINTS
         # A log that falls silent has stalled only if the job is known to be unfinished.
-        if watch.is_quiet(deadline.seconds):
+        if found.view.is_quiet(deadline.seconds):
             return ample or found.job is None
         return ample or not patience.remaining
 
-    found = await_aftermath(watch, deadline, expect_restart, restart_step, enough)
-    if judge(found)["cause"] == "diverged" and _is_all_old(found, watch):
+    found, trouble = await_aftermath(run, watch, deadline, expect_restart, restart_step, enough)
+    # The trainer that this run started may have yet to add to a log that an earlier one left.
+    is_all_old = run.recorder.trainer and not found.strikes and len(found.view.sightings) == 1
+    if judge(found).cause == "diverged" and is_all_old:
         await_progress(watch, deadline, "a point of this run", lambda now: now.points > found.history.points)
-        found = await_aftermath(watch, deadline, expect_restart, restart_step, enough)
+        found, trouble = await_aftermath(run, watch, deadline, expect_restart, restart_step, enough)
     verdict = judge(found)
-    if found.trouble and verdict["status"] != FAIL:
-        verdict = {**verdict, **found.trouble}
-    elif verdict["status"] == PASS and restart_step is not None and _has_no_seam(found, restart_step):
+    if trouble and verdict.status != FAIL:
+        verdict = replace(verdict, **vars(trouble))
+    elif verdict.status == PASS and restart_step is not None and _has_no_seam(found, restart_step):
         reason = f"The log has no points on both sides of `restart_step` {restart_step}."
-        verdict = {**verdict, **result(INCONCLUSIVE, reason)}
-    return {**verdict, "comeback": found.trouble, "curve": thinned_curve(found.history)}
+        verdict = replace(verdict, status=INCONCLUSIVE, reason=reason)
+    return replace(verdict, comeback=trouble, curve=thinned_curve(found.history))
 
 
-def _saved_steps(found: Aftermath, watch: LogWatch) -> dict[int, int]:
+def _saved_steps(found: Timeline) -> dict[int, int]:
     """By attempt: the step that it could have resumed from, where the log and the checkpoints count alike."""
     saved: dict[int, int] = {}
     for strike in found.strikes if found.history.step_unit == "step" else ():
         steps = [marks["struck"].get("step") for marks in strike.fault.checkpoints.values()]
-        reached = strike.fault.logs[watch.source.key]["struck"]["step"]
+        reached = strike.fault.logs[found.view.key]["struck"]["step"]
         # Several places may be watched, such as exports and backups. Any of them may be the one to load.
-        if strike.comeback and steps and None not in steps and min(steps) <= reached:
-            saved.setdefault(strike.comeback, min(steps))
+        if strike.next_attempt and steps and None not in steps and min(steps) <= reached:
+            saved.setdefault(strike.next_attempt, min(steps))
     return saved
 
 
-def _is_all_old(found: Aftermath, watch: LogWatch) -> bool:
-    """Has the trainer that this run started yet to add to a log that an earlier one left?"""
-    return current_run().default_witness is not None and not found.strikes and len(watch.sightings) == 1
-
-
-def _has_no_seam(found: Aftermath, step: int) -> bool:
+def _has_no_seam(found: Timeline, step: int) -> bool:
     """Before the fault of a drill, that step may still lie ahead."""
-    if current_run().is_drill and not found.strikes:
+    if found.view.first_look and not found.strikes:
         return False
     attempts = found.history.attempts
     return not any(

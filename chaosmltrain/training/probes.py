@@ -4,40 +4,45 @@
 started. The format and the metric are found by content; `metric` and `pattern` override that.
 """
 
-from chaosmltrain.activity.access import Access, Configuration, Secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 from chaosmltrain.activity.arguments import Count, Locations, Regex, Seconds, Whole
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, counted, result
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, counted, result
 from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.evidence.results import Continuity, Costs, Progress, Recovery, StepReached
+from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.runs.activities import probe
-from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.log_watch import watch_log
+from chaosmltrain.runs.run import Context, Run
 from chaosmltrain.training import costs
 from chaosmltrain.training.aftermath import await_aftermath
-from chaosmltrain.training.comeback import Aftermath
 from chaosmltrain.training.continuity.causes import HINTS
-from chaosmltrain.training.fallback import blame_checkpoint
+from chaosmltrain.training.fallback import FALL_BACK_HINT, broken_checkpoint_to_blame
 from chaosmltrain.training.judging import await_verdict, read_reference
 from chaosmltrain.training.progress import await_progress, steps_gained
 
 __all__ = ["loss_continuity", "recovery", "training_progress", "training_summary", "wait_for_step"]
 
+_PACE_POINTS = 8
+_PACE_SECONDS = 30
+
 
 @probe
 def training_summary(
+    context: Context,
     log: Locations | None = None,
     metric: str | None = None,
     *,
     pattern: Regex | None = None,
     timeout: Seconds = 0,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
 ) -> Result:
     """Tell what the log holds now, waiting up to `timeout` for its first point. It judges nothing.
 
     Returns `format`, `metric`, `points`, `attempts`, `first_step`, `last_step`, `step_unit` and `last_loss`.
     """
-    history = watch_log(log, metric, pattern, Access(configuration, secrets)).await_points(Deadline(timeout))
+    history = context.watch_log(log, metric, pattern).await_points(Deadline(timeout))
     last_loss = float(history.attempts[-1].losses[-1])
     return result(
         PASS,
@@ -56,37 +61,36 @@ def training_summary(
 
 @probe
 def training_progress(
+    context: Context,
     log: Locations | None = None,
     timeout: Seconds = 300,
     *,
     metric: str | None = None,
     pattern: Regex | None = None,
     expect_restart: bool | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> Progress:
     """Is the training advancing? Passes once a new step is logged; after a fault, once it has caught up too.
 
     Returns `cause`, `last_step`, `steps_per_second`, `faults` and, across a fault, `steps_per_second_before`,
     `steps_per_second_during`, `steps_per_second_after` and `throughput_ratio`.
     """
-    watch, deadline = watch_log(log, metric, pattern, Access(configuration, secrets)), Deadline(timeout)
-    found = await_aftermath(watch, deadline, expect_restart)
-    trouble, since = found.trouble, found.history.points
+    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
+    found, trouble = await_aftermath(context.run, watch, deadline, expect_restart)
+    since = found.history.points
     if not trouble:
         _, trouble = await_progress(watch, deadline, "a new step", lambda now: steps_gained(now, since) > 0)
-        found = await_aftermath(watch, Deadline(0), expect_restart)
+        found, _ = await_aftermath(context.run, watch, Deadline(0), expect_restart)
     history = found.history
-    rate = costs.steps_per_second(history, len(history.attempts) - 1, watch)
+    rate = costs.steps_per_second(history, len(history.attempts) - 1, found.view)
     pace = f", at {rate:.3g} steps per second" if rate else ""
-    verdict = trouble or result(PASS, f"The training has advanced to step {history.last_step}{pace}.")
-    return _finish(
-        verdict, last_step=history.last_step, steps_per_second=rate, **costs.throughput(found, watch)
-    )
+    verdict = trouble or Verdict(PASS, f"The training has advanced to step {history.last_step}{pace}.")
+    measured = {"last_step": history.last_step, "steps_per_second": rate, **vars(costs.throughput(found))}
+    return Progress(**_told(verdict, context.run), **measured)
 
 
 @probe
 def wait_for_step(
+    context: Context,
     log: Locations | None = None,
     step: Whole | None = None,
     steps: Count | None = None,
@@ -96,9 +100,7 @@ def wait_for_step(
     metric: str | None = None,
     pattern: Regex | None = None,
     expect_restart: bool | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> StepReached:
     """Wait until the log reaches `step`, or has gained `steps` more. After a fault it must first catch up.
 
     It then waits until the log has `points` points, from which a later verdict learns the noise.
@@ -107,9 +109,9 @@ def wait_for_step(
     """
     if (step is None) == (steps is None):
         raise Problem("Give either `step`, an absolute step, or `steps`, so many more.")
-    watch, deadline = watch_log(log, metric, pattern, Access(configuration, secrets)), Deadline(timeout)
-    found = await_aftermath(watch, deadline, expect_restart)
-    history, trouble, since = found.history, found.trouble, found.history.points
+    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
+    found, trouble = await_aftermath(context.run, watch, deadline, expect_restart)
+    history, since = found.history, found.history.points
     if not trouble and step is not None:
         history, trouble = await_progress(watch, deadline, f"step {step}", lambda now: now.last_step >= step)
     elif not trouble and steps is not None:
@@ -120,12 +122,13 @@ def wait_for_step(
     if not trouble and history.points < points:
         goal = counted(points, "point")
         history, trouble = await_progress(watch, deadline, goal, lambda now: now.points >= points)
-    verdict = trouble or result(PASS, f"The training has reached step {history.last_step}.")
-    return _finish(verdict, last_step=history.last_step)
+    verdict = trouble or Verdict(PASS, f"The training has reached step {history.last_step}.")
+    return StepReached(**_told(verdict, context.run), last_step=history.last_step)
 
 
 @probe
 def loss_continuity(
+    context: Context,
     log: Locations | None = None,
     metric: str | None = None,
     restart_step: Whole | None = None,
@@ -135,9 +138,7 @@ def loss_continuity(
     *,
     asynchronous: bool = False,
     pattern: Regex | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> Continuity:
     """Did the training resume correctly? Judges each restart against the run's own noise.
 
     After a fault it waits, up to `timeout`, for a new attempt that gets past the old one's final step. With
@@ -155,57 +156,83 @@ def loss_continuity(
     `first_step_after`, `status`, `cause`, `reason`, `hint`, `shift`, `relative_shift`, `noise`,
     `detectable_shift`, `points_needed`, `band` (where the loss was expected) and `checks`.
     """
-    access = Access(configuration, secrets)
-    watch = watch_log(log, metric, pattern, access)
-    uninterrupted = read_reference(reference, watch, access) if reference else None
-    return _finish(await_verdict(watch, timeout, expect_restart, restart_step, uninterrupted, asynchronous))
+    watch = context.watch_log(log, metric, pattern)
+    uninterrupted = read_reference(reference, watch, context.access) if reference else None
+    verdict = await_verdict(
+        context.run, watch, timeout, expect_restart, restart_step, uninterrupted, asynchronous
+    )
+    return replace(verdict, **_told(verdict, context.run))
 
 
 @probe
 def recovery(
+    context: Context,
     log: Locations | None = None,
     expect_restart: bool | None = None,
     timeout: Seconds = 300,
     *,
+    restart_step: Whole | None = None,
     metric: str | None = None,
     pattern: Regex | None = None,
-    configuration: Configuration = None,
-    secrets: Secrets = None,
-) -> Result:
+) -> Recovery:
     """What did the fault cost? Passes once the training is past where it was, and waits `timeout` for that.
+
+    `expect_restart` and `restart_step` are those of `loss_continuity`.
 
     Returns `cause`, `faults`, `restart_count`, `lost_steps`, `seconds_to_first_step`, `seconds_to_catch_up`,
     `seconds_held`, `launches`, `goodput`, `steps_per_second_before`, `steps_per_second_during` (a partition
     or contention), `steps_per_second_after` and `throughput_ratio`. What could not be measured is null. After
     several faults, steps and launches add up, and each time is the longest.
     """
-    watch, deadline = watch_log(log, metric, pattern, Access(configuration, secrets)), Deadline(timeout)
-    found = await_aftermath(watch, deadline, expect_restart, enough=costs.measurable(watch, deadline))
-    cost = costs.measure(found, watch)
-    return _finish(found.trouble or _recovered(found, cost), **cost)
+    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
+    found, trouble = await_aftermath(
+        context.run, watch, deadline, expect_restart, restart_step, _paced(deadline)
+    )
+    cost = costs.measure(found)
+    return Recovery(**_told(trouble or _recovered(found, cost), context.run), **vars(cost))
 
 
-def _recovered(found: Aftermath, cost: Result) -> Result:
+def _paced(deadline: Deadline) -> Callable[[Timeline], bool]:
+    """A job that lost no step catches up with its first point. Its new pace is worth a short wait."""
+    patience: Deadline | None = None
+
+    def enough(found: Timeline) -> bool:
+        nonlocal patience
+        if not found.caught_up:
+            return False
+        patience = patience or Deadline(min(_PACE_SECONDS, deadline.remaining / 2))
+        history, last = found.history, len(found.history.attempts) - 1
+        paced = len(history.attempts[last]) >= _PACE_POINTS and costs.steps_per_second(
+            history, last, found.view
+        )
+        return bool(paced) or not patience.remaining or found.view.is_quiet(deadline.seconds)
+
+    return enough
+
+
+def _recovered(found: Timeline, cost: Costs) -> Verdict:
     if not found.restarts:
-        return result(PASS, "No restart to recover from.")
-    lost, seconds = counted(cost["lost_steps"], "step"), cost["seconds_to_catch_up"]
+        return Verdict(PASS, "No restart to recover from.")
+    lost, seconds = counted(cost.lost_steps or 0, "step"), cost.seconds_to_catch_up
     if not found.caught_up:
         where = f"the log ends at step {found.history.last_step}, not past {found.final_step}"
-        return result(INCONCLUSIVE, f"The training lost {lost} and has not caught up: {where}.")
-    how = (
-        f"lost {lost} in {counted(cost['restart_count'], 'restart')}"
-        if cost["restart_count"]
-        else "carried on"
-    )
+        return Verdict(INCONCLUSIVE, f"The training lost {lost} and has not caught up: {where}.")
+    how = f"lost {lost} in {counted(cost.restart_count, 'restart')}" if cost.restart_count else "carried on"
     when = "" if seconds is None else f" after {seconds:.1f} s"
     reason = f"The training {how}, and was past step {found.final_step}{when}."
-    before, during = cost["steps_per_second_before"], cost["steps_per_second_during"]
+    before, during = cost.steps_per_second_before, cost.steps_per_second_during
     if before and during is not None:
         reason += f" During the fault it made {during:.3g} steps per second, against {before:.3g} before."
-    return result(PASS, reason)
+    return Verdict(PASS, reason)
 
 
-def _finish(verdict: Result, **measurements: object) -> Result:
-    cause = verdict.get("cause")
-    context = {"cause": cause, "hint": HINTS.get(cause or ""), "faults": len(current_run().faults)}
-    return {**verdict, **context, **blame_checkpoint(verdict), **measurements}
+def _told(verdict: Verdict, run: Run) -> dict[str, Any]:
+    """The fields that these probes' results share."""
+    blame = broken_checkpoint_to_blame(verdict, run.faults)
+    return {
+        "status": verdict.status,
+        "reason": f"{verdict.reason} {blame}" if blame else verdict.reason,
+        "cause": verdict.cause,
+        "hint": FALL_BACK_HINT if blame else HINTS.get(verdict.cause or ""),
+        "faults": len(run.faults),
+    }

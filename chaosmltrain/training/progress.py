@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from chaosmltrain.activity.results import FAIL, Result, result
+from chaosmltrain.activity.results import FAIL, Verdict
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.logs.history import History
-from chaosmltrain.runs.current import current_run
 from chaosmltrain.runs.log_watch import LogWatch
 
 
@@ -20,19 +19,21 @@ def steps_gained(history: History, since: int) -> int:
 
 def await_progress(
     watch: LogWatch, deadline: Deadline, goal: str, reached: Callable[[History], bool]
-) -> tuple[History, Result | None]:
+) -> tuple[History, Verdict | None]:
     """The log as it stands in the end, and what went wrong if the goal was not reached."""
-    run = current_run()
-    witness = run.witnesses.get(run.faults[-1].number if run.faults else 0, run.default_witness)
     history = watch.read()
-    for _ in deadline.polls(lambda: f"{goal}; the log is at step {watch.sightings[-1].step}", watch.interval):
-        job = witness() if witness else None
+
+    def awaited() -> str:
+        return f"{goal}; the log is at step {history.last_step}"
+
+    for _ in deadline.polls(awaited, watch.interval):
+        job = watch.recorder.ask()
         history = watch.read()
         if reached(history):
             return history, None
         if job and job.ended:
             cause = "exited_early" if job.phase == "succeeded" else "not_restarted"
             reason = f"The log ends at step {history.last_step}, short of {goal}: {job.detail}."
-            return history, result(FAIL, reason, cause=cause)
+            return history, Verdict(FAIL, reason, cause=cause)
     reason = f"After {deadline.seconds:g} s the log is at step {history.last_step}, short of {goal}."
-    return history, result(FAIL, reason, cause="stalled")
+    return history, Verdict(FAIL, reason, cause="stalled")

@@ -1,19 +1,19 @@
 """A loss curve that is small enough for a journal, and densest where it was judged."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from chaosmltrain.evidence.results import ThinnedAttempt, ThinnedCurve
 from chaosmltrain.logs.history import Curve, Floats, History
 
 _POINTS = 1200
 _LEAST_PER_ATTEMPT = 12
 
 
-def thinned_curve(history: History, points: int = _POINTS) -> dict[str, Any]:
-    """About `points` of the logged points, as plain JSON. There is one entry for each attempt."""
+def thinned_curve(history: History, points: int = _POINTS) -> ThinnedCurve:
+    """About `points` of the logged points. There is one entry for each attempt."""
     attempts = history.attempts
     share = max(_LEAST_PER_ATTEMPT, points // len(attempts))
     thinned = []
@@ -23,10 +23,8 @@ def thinned_curve(history: History, points: int = _POINTS) -> dict[str, Any]:
             anchors += [len(attempt), int(np.searchsorted(attempt.steps, attempts[number + 1].first_step))]
         kept = attempt[_chosen(attempt, anchors, share)]
         rates = rounded(kept.learning_rates) if np.isfinite(kept.learning_rates).any() else None
-        thinned.append(
-            {"steps": kept.steps.tolist(), "losses": rounded(kept.losses), "learning_rates": rates}
-        )
-    return {"metric": history.metric, "step_unit": history.step_unit, "attempts": thinned}
+        thinned.append(ThinnedAttempt(kept.steps.tolist(), rounded(kept.losses), rates))
+    return ThinnedCurve(history.metric, history.step_unit, thinned)
 
 
 def rounded(values: Floats) -> list[float | None]:

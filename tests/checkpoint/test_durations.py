@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import chaosmltrain
-from chaosmltrain.activity.access import Access
 from chaosmltrain.checkpoint.durations import save_seconds
 from chaosmltrain.checkpoint.probes import latest_checkpoint
+from chaosmltrain.runs.run import Run
 from chaosmltrain.storage.births import birth_time
 from tests.support.checkpoints import safetensors_file, write
 from tests.support.waiting import until
@@ -32,7 +32,7 @@ def test_a_local_file_tells_by_its_birth():
         assert seconds is None
     else:
         assert 0.18 <= seconds <= most + 0.02
-    assert save_seconds(os.getcwd(), Access()) == seconds
+    assert save_seconds(Run().context(), os.getcwd()) == seconds
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_name_that_is_used_again_tells_nothing(saves):
 def test_a_copy_that_kept_its_times_and_an_empty_folder_tell_nothing():
     os.utime(write("copy", {"step-100.safetensors": WHOLE}) / "step-100.safetensors", (1e9, 1e9))
     assert latest_checkpoint("copy")["save_seconds"] is None
-    assert save_seconds(str(write("empty", {"a/": ""}).absolute()), Access()) is None
+    assert save_seconds(Run().context(), str(write("empty", {"a/": ""}).absolute())) is None
 
 
 def test_a_drill_watches_the_saves_that_leave_no_times():

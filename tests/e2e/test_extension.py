@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
-from tests.support.experiments import ROOT
+from chaosmltrain.activity.results import RunnerResult
+from chaosmltrain.review import review
+from tests.support.experiments import ROOT, activity, check, experiment
 
 pytestmark = pytest.mark.e2e
 
@@ -43,3 +45,30 @@ def test_every_shipped_experiment_is_valid():
     assert paths
     for path in paths:
         ensure_experiment_is_valid(json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize("tolerance", ["pass", True])
+@pytest.mark.parametrize(("bug", "code"), [("none", 0), ("weights_not_restored", 1)])
+def test_a_tolerance_as_init_writes_it_works_without_the_control(chaos, tolerance, bug, code):
+    command = f"chaosmltrain-demo --step-seconds 0.005 --bug {bug}"
+    hypothesis = [
+        check("local.actions.start_training", tolerance, command=command),
+        check("training.probes.loss_continuity", tolerance),
+    ]
+    method = [activity("training.probes.wait_for_step", step=70), activity("local.actions.preempt_training")]
+    run = chaos.run(experiment(hypothesis, method, control=False))
+    assert (run.code, len(run.journal["run"])) == (code, 2), run
+    assert review(run.journal)["status"] == ("fail" if code else "pass")
+
+
+@pytest.mark.parametrize("status", ["pass", "fail", "inconclusive"])
+def test_text_and_booleans_accept_one_status_each(status):
+    output = RunnerResult(status=status)
+    accepting = [
+        each
+        for each in ("pass", '["pass"]', True, "fail", False, "inconclusive", "", "yes", 1)
+        if output == each
+    ]
+    assert accepting == {"pass": ["pass", '["pass"]', True], "fail": ["fail", False]}.get(
+        status, ["inconclusive"]
+    )

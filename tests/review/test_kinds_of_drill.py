@@ -19,6 +19,7 @@ def test_each_finding_is_shown_with_its_fix():
     journal = stored()
     record = last_check(journal, "age_seconds")
     record["tolerance_met"] = False
+    record["activity"]["provider"].update(module="chaosmltrain.k8s.probes", func="preemption_readiness")
     record["output"].update(
         status="fail",
         findings=[

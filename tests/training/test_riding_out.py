@@ -8,11 +8,11 @@ import pytest
 
 import chaosmltrain
 from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.evidence.observations import Landed, Released
 from chaosmltrain.faults.actions import mark_fault
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.tolerances import recovered_within, throughput_kept
 from chaosmltrain.training.probes import loss_continuity, recovery, training_summary
-from chaosmltrain.training.spells import Spells
 from tests.support.logs import append
 
 
@@ -42,19 +42,19 @@ class Job:
 
     def strike(self, duration=None):
         mark_fault(ends_processes=False, hit=True)
-        run = current_run()
-        self.fault = run.faults[-1]
-        run.witnesses[self.fault.number] = lambda: self.state
-        if duration:
-            run.part(Spells)[self.fault.number] = self.now + duration
+        self.recorder = current_run().recorder
+        self.number = len(self.recorder.faults)
+        self.recorder.witnesses[self.number] = lambda: self.state
+        self.land(passes_at=duration and self.now + duration)
 
-    def land(self):
+    def land(self, passes_at=None):
         """The last fault has taken until now to land."""
-        (marks,) = self.fault.logs.values()
-        marks["landed"] = {**marks["landed"], "step": self.step}
+        fault = self.recorder.faults[-1]
+        logs = {key: {**at, "landed": {**at["landed"], "step": self.step}} for key, at in fault.logs.items()}
+        self.recorder.note(Landed(self.number, fault.landed_at, logs, {}, {}, passes_at or fault.passes_at))
 
     def release(self):
-        self.fault.released_at = self.now
+        self.recorder.note(Released(self.number, self.now))
 
     def verdict(self):
         cost = recovery(self.log, timeout=0)

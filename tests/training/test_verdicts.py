@@ -9,7 +9,7 @@ from chaoslib.exceptions import ActivityFailed
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from chaosmltrain.activity.results import plain
+from chaosmltrain.activity.results import to_json
 from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.tolerances import loss_continuous
 from chaosmltrain.training.continuity.verdict import judge_log
@@ -207,7 +207,7 @@ def curve(steps, losses=LOSSES):
 )
 def test_how_far_back_the_training_may_go(begins, stride, first, saved, expected):
     history = History("test", "loss", (curve(range(begins, 241, stride)), curve(range(first, 400, stride))))
-    verdict = judge_log(history, range(1, 2), saved=None if saved is None else {1: saved})
+    verdict = to_json(judge_log(history, range(1, 2), saved=None if saved is None else {1: saved}))
     assert (verdict["cause"] or verdict["status"]) == expected, verdict["reason"]
     assert ("after a later checkpoint" in verdict["reason"]) == (expected == "inconclusive")
 
@@ -220,7 +220,7 @@ def test_a_lone_first_point_counts_only_in_a_sparse_log_and_is_always_named(stri
     old, new = curve(range(1, 41), 1 + batches(0)), curve(range(40, 70), 1 + batches(1))
     old.losses[0], new.losses[0] = 4.0, first_loss
     attempts = tuple(replace(each, steps=each.steps * stride) for each in (old, new))
-    verdict = judge_log(History("test", "loss", attempts), range(1, 2))
+    verdict = to_json(judge_log(History("test", "loss", attempts), range(1, 2)))
     assert (verdict["cause"] or verdict["status"]) == expected, verdict["reason"]
     assert f"{first_loss:g} at step {40 * stride}" in verdict["reason"]
     assert "averages" not in verdict["reason"]
@@ -338,8 +338,8 @@ def curves(draw):
 @settings(phases=[Phase.generate], max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.lists(curves(), min_size=2, max_size=3), st.none() | curves())
 def test_any_log_gets_a_verdict_that_a_journal_can_hold(attempts, reference):
-    verdict = judge_log(History("test", "loss", tuple(attempts)), range(1, len(attempts)), reference)
-    assert len(json.loads(json.dumps(plain(verdict), allow_nan=False))["restarts"]) == len(attempts) - 1
+    verdict = to_json(judge_log(History("test", "loss", tuple(attempts)), range(1, len(attempts)), reference))
+    assert len(json.loads(json.dumps(verdict, allow_nan=False))["restarts"]) == len(attempts) - 1
     assert verdict["status"] == "fail" or np.isfinite(attempts[-1].losses[-1])
 
 

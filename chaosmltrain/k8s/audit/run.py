@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import require_among
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result, listed
@@ -17,6 +16,7 @@ from chaosmltrain.k8s.audit.subjects import kind_of, subject_of
 from chaosmltrain.k8s.audit.verdict import remarks_on, sum_up
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named
+from chaosmltrain.runs.run import Context
 
 _RUNTIMES = ("TrainingRuntime", "ClusterTrainingRuntime")
 _ALSO_READ = (*_RUNTIMES, "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
@@ -28,7 +28,7 @@ def run_audit(
     ns: str | None,
     assumed: Assumptions,
     allow: Sequence[str],
-    access: Access,
+    context: Context,
 ) -> Result:
     """With `documents` no cluster is contacted, and `workload` and `ns` choose among them."""
     require_among("allow", allow, CHECKS)
@@ -37,12 +37,12 @@ def run_audit(
         everyone = _subjects(inventory)
         chosen = _choose(everyone, workload, ns)
     elif workload:
-        subject, inventory = read_live(connect(access), ns or "default", workload)
+        subject, inventory = read_live(connect(context.access), ns or "default", workload)
         everyone = chosen = [subject]
     else:
         raise Problem('Give a manifest, or name a live `workload`, such as "jobset/llm-7b".')
     if assumed.checkpoint and assumed.save_seconds is None:
-        assumed = replace(assumed, save_seconds=save_seconds(assumed.checkpoint, access))
+        assumed = replace(assumed, save_seconds=save_seconds(context, assumed.checkpoint))
     remarks = []
     for subject in chosen:
         with _blaming(subject.document):

@@ -1,34 +1,25 @@
 """The one way to a cluster, for faults, probes, pod output and undo alike."""
 
 import os
-import threading
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.k8s.client.api import Cluster
 from chaosmltrain.k8s.client.endpoints import choose_endpoint
-from chaosmltrain.runs.current import current_run
-
-
-class _Connections:
-    def __init__(self) -> None:
-        self.clusters: dict[str, Cluster] = {}
-        self.lock = threading.Lock()
 
 
 def connect(access: Access) -> Cluster:
     """The cluster that `access` names. A drill keeps to it, even if the kubeconfig is switched meanwhile."""
-    run = current_run()
-    known = run.part(_Connections)
+    known = access.connections
     settings = {key: value for key, value in access.configuration.items() if key.startswith("gcp_")}
     variables = {key: value for key, value in os.environ.items() if key.startswith("KUBE")}
     key = repr((settings, access.secrets, variables))
     with known.lock:
-        cluster = known.clusters.get(key)
+        cluster: Cluster | None = known.clusters.get(key)
         # Outside a drill, as in a notebook, each call follows the kubeconfig's current context.
-        if cluster is None or not (run.is_drill or cluster.endpoint.explicit):
+        if cluster is None or not (known.in_drill or cluster.endpoint.explicit):
             cluster = Cluster(choose_endpoint(access))
-            for other in known.clusters.values() if run.is_drill else ():
+            for other in known.clusters.values() if known.in_drill else ():
                 _refuse_accidental_mix(cluster, other)
             known.clusters[key] = cluster
         return cluster

@@ -82,9 +82,9 @@ def partition(
         reports = timed_containers.await_reports(
             cuts, "the partition", deadline, lambda _, seen: bool(seen.report)
         )
-        end = timed_containers.begin_spell(injection, reports, duration)
+        end = timed_containers.mark_in_effect(injection, reports, duration)
         dropped = sum(report.evidence for report in reports)
-        if not dropped and not injection.fault.allow_unconfirmed:
+        if not dropped and not injection.allow_unconfirmed:
             dropped = _await_drops(cuts, deadline)
         reason = f"Cut {what}; {counted(dropped, 'packet')} dropped so far."
         outcome = injection.landed(reason, True if dropped else None, packets_dropped=dropped, **summary)

@@ -130,7 +130,7 @@ def stress(
         reports = timed_containers.await_reports(
             list(started), "the load", Deadline(timeout), lambda pod, seen: started[pod].is_confirmed(seen)
         )
-        end = timed_containers.begin_spell(injection, reports, duration)
+        end = timed_containers.mark_in_effect(injection, reports, duration)
         outcome = injection.landed(" ".join([f"Loading {what}.", *notes]), True, **summary)
         timed_containers.see_out(injection, list(started), "the load", end, _lapse)
         return outcome

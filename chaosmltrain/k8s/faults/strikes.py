@@ -13,7 +13,7 @@ from chaosmltrain.k8s.client.permissions import Permission, on_pods, require_per
 from chaosmltrain.k8s.faults import guards, removal
 from chaosmltrain.k8s.faults.cordons import cordon
 from chaosmltrain.k8s.faults.plans import Plan
-from chaosmltrain.k8s.workloads.logs import Outputs
+from chaosmltrain.k8s.workloads.logs import await_last_words, capture_outputs
 from chaosmltrain.k8s.workloads.nodes import is_cordoned, pods_on
 from chaosmltrain.k8s.workloads.witness import WorkloadWitness
 
@@ -24,14 +24,15 @@ IDENTIFY = Permission("get", "namespaces", "kube-system", "kube-system")
 @contextmanager
 def striking(injection: Injection, plan: Plan, ends_processes: bool = True) -> Iterator[None]:
     """`Injection.strike`, with the workload's witness, and with the output of its pods being captured."""
-    with injection.strike(WorkloadWitness(plan.workload) if plan.workload else None, ends_processes):
-        injection.run.part(Outputs).capture(plan.cluster, injection.run.folder / "pods")
+    witness = WorkloadWitness(plan.workload, injection.access) if plan.workload else None
+    with injection.strike(witness, ends_processes):
+        capture_outputs(plan.cluster, injection.access, injection.run.folder / "pods")
         yield
 
 
 def mark_gone(injection: Injection, plan: Plan, pods: Sequence[Object]) -> None:
     """Call once `pods` have ended: it waits for their last output, and marks the landing in the logs."""
-    injection.run.part(Outputs).await_last_words(plan.cluster, pods)
+    await_last_words(plan.cluster, injection.access, pods)
     injection.mark_landing()
 
 

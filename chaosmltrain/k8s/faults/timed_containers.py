@@ -16,7 +16,6 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel
 from chaosmltrain.k8s.client.objects import Object, dig, is_finished, uid_of
-from chaosmltrain.training.spells import Spells
 
 POLL_SECONDS = 0.3
 RESTORE_SECONDS = 60
@@ -40,7 +39,7 @@ Span = Annotated[int, _span]
 
 def unique_suffix(injection: Injection) -> str:
     """Tells the fault that is about to strike from those of this run and of others."""
-    return f"{injection.run.id[-8:]}-{len(injection.run.ledger.faults) + 1}"
+    return f"{injection.run.id[-8:]}-{len(injection.run.recorder.faults) + 1}"
 
 
 class Report(NamedTuple):
@@ -146,13 +145,12 @@ def await_reports(
     raise Problem(f"After {deadline.seconds:g} s, {what} has not taken effect in {container.pod} ({state}).")
 
 
-def begin_spell(injection: Injection, reports: Sequence[Report], duration: int) -> float:
+def mark_in_effect(injection: Injection, reports: Sequence[Report], duration: int) -> float:
     """Tell the probes how long the fault lasts. Returns when its last container will have ended by itself."""
     first_end = min(report.began for report in reports) + duration
     if first_end <= time.time():
         raise Problem(f"The fault's {duration} s were over before all of it was confirmed: raise `duration`.")
-    injection.run.part(Spells)[injection.fault.number] = first_end
-    injection.mark_landing()
+    injection.mark_landing(passes_at=first_end)
     return max(report.began for report in reports) + duration + 2 * _REPORT_SECONDS
 
 
@@ -167,11 +165,11 @@ def see_out(
 
     `lapse` says why a container has ended early, if it has.
     """
-    run, fault = injection.run, injection.fault
+    run = injection.run
 
     def watch() -> None:
         reason, left = None, end - time.time()
-        while not reason and fault.released_at is None:
+        while not reason and injection.fault.released_at is None:
             if run.closed.wait(max(0.0, min(_WATCH_SECONDS, left))):
                 return
             left = end - time.time()
@@ -183,8 +181,8 @@ def see_out(
             if left <= 0:
                 break
         if reason:
-            run.note_lapse(fault, reason)
-        run.undo(lambda change: change.fault == fault.number)
+            run.note_lapse(injection.number, reason)
+        injection.give_back()
 
     threading.Thread(target=watch, daemon=True).start()
 

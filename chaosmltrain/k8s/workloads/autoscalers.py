@@ -10,7 +10,7 @@ from chaosmltrain.activity.waiting import Deadline, await_result
 from chaosmltrain.k8s.client.api import PODS, Cluster, Resource
 from chaosmltrain.k8s.client.objects import Object, condition, dig, is_ready, name_of
 from chaosmltrain.k8s.workloads.kinds import kind_named
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.runs.run import Run
 
 ALLOWABLE = ("at_limit", "inactive")
 
@@ -139,12 +139,12 @@ def _staleness(autoscaler: Object, replicas: int, active: bool) -> str | None:
     return f"it asks for {desired}, and has yet to scale" if active and desired != replicas else None
 
 
-def await_steady(look: Callable[[], Result], timeout: float, settle: float) -> Result:
+def await_steady(run: Run, look: Callable[[], Result], timeout: float, settle: float) -> Result:
     """After a fault a pass must last for `settle`, since the status lags behind the cluster."""
     deadline = Deadline(timeout)
     while True:
         verdict = await_result(look, deadline.remaining)
-        faults, since = current_run().faults, time.time()
+        faults, since = run.faults, time.time()
         if verdict["status"] != PASS or not faults:
             return {**verdict, "seconds_to_ready": None}
         for _ in Deadline(settle).polls("the autoscaler to stay healthy", _POLL_SECONDS):

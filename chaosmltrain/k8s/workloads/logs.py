@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
-from chaosmltrain.activity.access import Access
+from chaosmltrain.activity.access import Access, Connections
 from chaosmltrain.activity.arguments import Whole, checked
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
@@ -29,7 +29,6 @@ from chaosmltrain.k8s.client.objects import (
 from chaosmltrain.k8s.workloads.finding import Workload, find_workload
 from chaosmltrain.k8s.workloads.kinds.model import Place
 from chaosmltrain.k8s.workloads.transcripts import Transcript
-from chaosmltrain.runs.current import current_run
 from chaosmltrain.storage.base import Entry
 
 logger = logging.getLogger("chaostoolkit.mltrain")
@@ -74,10 +73,10 @@ def _parse(location: str) -> tuple[str, str | None, dict[str, Any]]:
 class Output:
     """A `Store`. Listing it fetches what is new; in a drill, streams keep it up to date in between."""
 
-    def __init__(self, location: str, cluster: Cluster) -> None:
+    def __init__(self, location: str, cluster: Cluster, connections: Connections) -> None:
         self.location, self.cluster = location, cluster
         self._ns, self._name, self._options = _parse(location)
-        self._run = current_run()
+        self._connections = connections
         self._workload: Workload | None = None
         self._sources: dict[str, _Source] = {}
         self._folder: Path | None = None
@@ -152,7 +151,7 @@ class Output:
         if self._folder:
             transcript.save_in(self._folder)
         try:
-            transcript.update(self._run.closed if self._run.is_drill else None)
+            transcript.update(self._connections.closed if self._connections.in_drill else None)
         except ApiError as error:
             if error.status in (401, 403):
                 raise
@@ -212,40 +211,33 @@ class Output:
             logger.warning("%s", message)
 
 
-class Outputs:
-    """The pod output that a run reads."""
-
-    def __init__(self) -> None:
-        self._outputs: dict[tuple[str, str], Output] = {}
-        self._lock = threading.Lock()
-
-    def open(self, location: str, cluster: Cluster) -> Output:
-        with self._lock:
-            for (host, root), output in self._outputs.items():
-                if host == cluster.host and root == location.rpartition("/")[0] and location.endswith(".log"):
-                    return output
-            if (cluster.host, location) not in self._outputs:
-                self._outputs[cluster.host, location] = Output(location, cluster)
-            return self._outputs[cluster.host, location]
-
-    def _of(self, cluster: Cluster) -> list[Output]:
-        with self._lock:
-            return [output for (host, _), output in self._outputs.items() if host == cluster.host]
-
-    def capture(self, cluster: Cluster, folder: Path) -> None:
-        """Before a fault: stream every container that is read, and keep its output in `folder`."""
-        for output in self._of(cluster):
-            try:
-                output.capture(folder)
-            except Problem as error:
-                logger.warning("%s", error)
-
-    def await_last_words(self, cluster: Cluster, pods: Sequence[Object]) -> None:
-        """After these pods have ended: late lines of theirs must not pass for the next attempt's."""
-        deadline = Deadline(_LAST_WORDS_SECONDS)
-        for output in self._of(cluster):
-            output.await_last_words(pods, deadline)
-
-
 def open_output(location: str, access: Access) -> Output:
-    return current_run().part(Outputs).open(location.rstrip("/"), connect(access))
+    """The run's one `Output` for a location, or for a file in it."""
+    location, cluster, known = location.rstrip("/"), connect(access), access.connections
+    outputs: dict[tuple[str, str], Output] = known.pod_outputs
+    with known.lock:
+        if location.endswith(".log") and (whole := outputs.get((cluster.host, location.rpartition("/")[0]))):
+            return whole
+        if (cluster.host, location) not in outputs:
+            outputs[cluster.host, location] = Output(location, cluster, known)
+        return outputs[cluster.host, location]
+
+
+def _outputs_of(cluster: Cluster, access: Access) -> list[Output]:
+    return [each for (host, _), each in list(access.connections.pod_outputs.items()) if host == cluster.host]
+
+
+def capture_outputs(cluster: Cluster, access: Access, folder: Path) -> None:
+    """Before a fault: stream every container that is read, and keep its output in `folder`."""
+    for output in _outputs_of(cluster, access):
+        try:
+            output.capture(folder)
+        except Problem as error:
+            logger.warning("%s", error)
+
+
+def await_last_words(cluster: Cluster, access: Access, pods: Sequence[Object]) -> None:
+    """After these pods have ended: late lines of theirs must not pass for the next attempt's."""
+    deadline = Deadline(_LAST_WORDS_SECONDS)
+    for output in _outputs_of(cluster, access):
+        output.await_last_words(pods, deadline)

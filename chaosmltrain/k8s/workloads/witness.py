@@ -6,14 +6,14 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.evidence.jobs import JobState
 from chaosmltrain.k8s.client.objects import is_finished, lifetimes
 from chaosmltrain.k8s.workloads.finding import Workload
 from chaosmltrain.k8s.workloads.health import assess
 from chaosmltrain.k8s.workloads.kinds.model import Place
-from chaosmltrain.k8s.workloads.logs import Outputs
-from chaosmltrain.runs.current import current_run
+from chaosmltrain.k8s.workloads.logs import await_last_words
 
 _FRESH_SECONDS = 1.0
 
@@ -21,10 +21,10 @@ _FRESH_SECONDS = 1.0
 class WorkloadWitness:
     """A `Witness`. Make it just before the fault: what starts later counts as a launch."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, access: Access) -> None:
         pods = workload.pods()
         self._workload, self._old_pods = workload, pods
-        self._run = current_run()
+        self._access = access
         self._old = {lifetime.id for pod in pods for lifetime in lifetimes(pod)}
         self._width = Counter(workload.place(pod) for pod in pods if not is_finished(pod))
         self._new: dict[str, Place] = {}
@@ -53,7 +53,7 @@ class WorkloadWitness:
                 else:
                     self._new[lifetime.id] = workload.place(pod)
         if replaced and not self._state.replaced:
-            self._run.part(Outputs).await_last_words(workload.cluster, self._old_pods)
+            await_last_words(workload.cluster, self._access, self._old_pods)
         # A relaunch of all the ranks is one launch.
         starts = Counter(self._new.values())
         launches = max((math.ceil(n / (self._width[place] or 1)) for place, n in starts.items()), default=0)

@@ -14,7 +14,7 @@ from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.checkpoint.probes import latest_checkpoint, list_checkpoints
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.redaction import Redactor
-from chaosmltrain.runs.log_watch import watch_log
+from chaosmltrain.runs.current import current_run
 from chaosmltrain.saves.catalog import survey
 from chaosmltrain.saves.model import NO_WEIGHTS, UNKNOWN, Layout
 from chaosmltrain.training.probes import loss_continuity, recovery, training_summary
@@ -85,7 +85,7 @@ def _why_unreadable(errors: list[Exception]) -> str:
 
 def _kind_of_log(path: str, options: Options) -> tuple[str, str]:
     locations = checked("PATH", Locations, path)
-    history = watch_log(locations, options.reading["metric"], options.reading["pattern"], Access()).read()
+    history = current_run().context().watch_log(locations, **options.reading).read()
     return history.format, history.metric
 
 

@@ -1,17 +1,17 @@
 """From what some paths hold to a report. Pure."""
 
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, from_json
+from chaosmltrain.evidence.results import Continuity, Costs, Listed
 from chaosmltrain.review import evidence
 from chaosmltrain.review.inspection.finding import Inspection
 from chaosmltrain.review.journal import Json
-from chaosmltrain.review.outcomes import Verdict
 from chaosmltrain.review.report import UNREADABLE, Check, Report
 from chaosmltrain.review.verdict import leading
 
 
 def report_of(found: Inspection) -> Report:
     results = [log["continuity"] for log in found.logs] + [folder["latest"] for folder in found.checkpoints]
-    verdicts = [_verdict(result) for result in results]
+    verdicts = [from_json(Verdict, result) for result in results]
     problems = [verdict for verdict in verdicts if verdict.status != PASS]
     if found.unreadable:
         verdict = Verdict(INCONCLUSIVE, found.unreadable[0]["reason"])
@@ -25,6 +25,7 @@ def report_of(found: Inspection) -> Report:
     )
     title = ", ".join(found.paths)
     joined = [len(log["paths"]) for log in logs if len(log["paths"]) > 1]
+    judged = from_json(Continuity, logs[0]["continuity"] if logs else None)
     return Report(
         title,
         title,
@@ -38,25 +39,21 @@ def report_of(found: Inspection) -> Report:
             *(check for log in logs for check in _log_checks(log)),
             *map(_checkpoints_check, found.checkpoints),
         ),
-        figures=evidence.figures(logs[0]["recovery"]) if logs else (),
-        training=evidence.training(logs[0]["continuity"]) if logs else None,
-        checkpoints=evidence.checkpoints([{"checkpoints": folder["all"]} for folder in found.checkpoints]),
+        figures=evidence.figures(from_json(Costs, logs[0]["recovery"])) if logs else (),
+        training=evidence.training(judged.curve, judged.restarts),
+        checkpoints=evidence.checkpoints(from_json(Listed, c) for f in found.checkpoints for c in f["all"]),
     )
 
 
-def _verdict(result: Result) -> Verdict:
-    return Verdict(result["status"], result["reason"], result.get("cause"), result.get("hint"))
-
-
-def _check(name: str, phase: str, result: Result) -> Check:
-    shown, parts = evidence.measurements(result), evidence.inner_checks(result)
+def _check(name: str, phase: str, result: Result, judged: Continuity | None = None) -> Check:
+    shown, parts = evidence.measurements(result), evidence.inner_checks(judged)
     return Check(name, result["status"], result["reason"], phase, result.get("hint"), None, shown, parts)
 
 
 def _log_checks(log: Json) -> list[Check]:
     return [
         _check(", ".join(log["paths"]), "logs", log["summary"]),
-        _check("continuity", "logs", log["continuity"]),
+        _check("continuity", "logs", log["continuity"], from_json(Continuity, log["continuity"])),
     ]
 
 

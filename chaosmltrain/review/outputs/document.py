@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from chaosmltrain import __version__
-from chaosmltrain.activity.results import plain
+from chaosmltrain.activity.results import to_json
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.report import Forecast, Report, overall
 from chaosmltrain.review.wording import FIGURES, OUTLOOKS
@@ -44,7 +44,7 @@ def _journal(report: Report) -> Json:
 
 
 def _forecast(forecast: Forecast) -> Json:
-    outlooks = {name: plain(asdict(outlook)) for name, outlook in forecast.outlooks.items()}
+    outlooks = {name: to_json(asdict(outlook)) for name, outlook in forecast.outlooks.items()}
     return {
         **_pick(forecast, "spot_pays", "reason"),
         "missing": list(forecast.missing),

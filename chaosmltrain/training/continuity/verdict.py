@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, counted, worst
+from chaosmltrain.evidence.results import Band, CheckResult, Continuity, RestartResult
 from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.training.continuity import (
     divergence,
@@ -30,7 +31,7 @@ def judge_log(
     saved: Mapping[int, int] | None = None,
     asynchronous: bool = False,
     carried_on: bool = False,
-) -> Result:
+) -> Continuity:
     """Judge the beginnings of the attempts numbered in `restarts`. The worst verdict is the log's.
 
     `saved` maps an attempt's number to the step of the newest checkpoint that it could have resumed from.
@@ -44,22 +45,22 @@ def judge_log(
     if not judged:
         outcome = divergence.check_curve(history.attempts[-1])
         if outcome.cause:
-            return result(FAIL, outcome.reason, cause=outcome.cause, restarts=[])
+            return Continuity(FAIL, outcome.reason, outcome.cause, restarts=[])
         reason = f"No restart to judge in {counted(history.points, 'point')}, up to step {history.last_step}."
-        return result(PASS, reason, cause=None, restarts=[])
-    status = worst(restart["status"] for restart in judged)
-    leading = next(restart for restart in judged if restart["status"] == status)
-    reason = leading["reason"]
+        return Continuity(PASS, reason, restarts=[])
+    status = worst(restart.status for restart in judged)
+    leading = next(restart for restart in judged if restart.status == status)
+    reason = leading.reason
     if carried_on:
         reason = f"The job did not restart. {reason}"
     elif len(judged) > 1 and status == PASS:
-        reason = f"All {len(judged)} restarts are sound. {judged[-1]['reason']}"
+        reason = f"All {len(judged)} restarts are sound. {judged[-1].reason}"
     elif len(judged) > 1:
         reason = f"Restart {judged.index(leading) + 1} of {len(judged)}: {reason}"
-    return result(status, reason, cause=leading["cause"], restarts=judged)
+    return Continuity(status, reason, leading.cause, restarts=judged)
 
 
-def _judge_restart(history: History, number: int, seam: Seam, uninterrupted: Curve | None) -> Result:
+def _judge_restart(history: History, number: int, seam: Seam, uninterrupted: Curve | None) -> RestartResult:
     superseded = number + 1 < len(history.attempts)
     checks = _run_checks(seam, uninterrupted, superseded)
     undone = superseded and history.attempts[number + 1].first_step <= seam.after.first_step
@@ -69,7 +70,7 @@ def _judge_restart(history: History, number: int, seam: Seam, uninterrupted: Cur
             checks[name] = replace(outcome, cause=leading.cause)
     evidence: dict[str, Any] = {**checks["level"].evidence, **leading.evidence}
     shift, expected = evidence.get("shift"), evidence.get("expected_loss")
-    return result(
+    return RestartResult(
         status,
         leading.reason,
         cause=leading.cause,
@@ -81,11 +82,8 @@ def _judge_restart(history: History, number: int, seam: Seam, uninterrupted: Cur
         noise=seam.noise if len(seam.old) > 2 else None,
         detectable_shift=evidence.get("detectable_shift"),
         points_needed=needed,
-        band=evidence.get("band"),
-        checks=[
-            {"name": name, "status": each.status, "cause": each.cause, "reason": each.reason}
-            for name, each in checks.items()
-        ],
+        band=Band(**evidence["band"]) if evidence.get("band") else None,
+        checks=[CheckResult(name, each.status, each.cause, each.reason) for name, each in checks.items()],
     )
 
 

@@ -3,7 +3,6 @@
 import pytest
 from chaoslib.exceptions import ActivityFailed
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.k8s.actions import kill_workers, simulate_preemption
 from chaosmltrain.k8s.probes import nodes_ready, workload_health
 from chaosmltrain.runs.current import current_run
@@ -17,7 +16,7 @@ COUNTING = 'trap "echo last words; exit 143" TERM; while true; do echo $((n += 1
 
 def files(location):
     """Each file's attempt and lines, oldest first."""
-    store = open_store(location, Access())
+    store = open_store(location, current_run().context().access)
     return [
         (each.attempt, store.read(each.path, 0, each.size).decode().splitlines())
         for each in store.walk(location)
@@ -75,7 +74,9 @@ def test_ranks_that_are_relaunched_together_are_one_attempt_and_one_launch(space
     space.await_running(count=2)
 
     assert eventually(lambda: len(now := files(log)) == 4 and [attempt for attempt, _ in now]) == [0, 0, 1, 1]
-    job = eventually(lambda: (now := current_run().witnesses[killed["fault"]]()).phase == "running" and now)
+    job = eventually(
+        lambda: (now := current_run().recorder.witnesses[killed["fault"]]()).phase == "running" and now
+    )
     assert (job.launches, job.replaced) == (1, True)
 
 

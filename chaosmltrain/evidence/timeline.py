@@ -1,11 +1,11 @@
-"""What followed a run's faults in a log, as plain data."""
+"""A log's attempts, with the run's faults placed in them. It is all that the judging code reads."""
 
 from dataclasses import dataclass
 
-from chaosmltrain.activity.results import Result
 from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.evidence.log_view import LogView
+from chaosmltrain.evidence.observations import Fault
 from chaosmltrain.logs.history import Curve, History
-from chaosmltrain.runs.ledger import Fault
 
 
 @dataclass(frozen=True)
@@ -14,17 +14,19 @@ class Strike:
 
     fault: Fault
     job: JobState | None
-    # The first attempt after it, once there is one.
-    comeback: int | None
     # How many points the log had when it struck.
     points_before: int
-    # It passes by itself, as a partition does.
-    is_spell: bool
+    expects_restart: bool
+    # The log shows a restart between it and the next fault.
+    confirmed: bool
+    # The first attempt after it, once there is one.
+    next_attempt: int | None = None
 
 
 @dataclass(frozen=True)
-class Aftermath:
-    # Split at every restart, also those that only the ledger knows of.
+class Timeline:
+    view: LogView
+    # Split at every restart, also those that only the run knows of.
     history: History
     # The numbers of the attempts whose beginnings this run answers for.
     restarts: range
@@ -37,20 +39,18 @@ class Aftermath:
     points_held: int = 0
     # False while the newest points could be the late output of a job that is stuck or dead.
     alive: bool = True
-    # Set when the wait ended without proof: a `status`, a `reason` and a `cause`.
-    trouble: Result | None = None
 
     @property
     def job(self) -> JobState | None:
         return self.strikes[-1].job if self.strikes else None
 
     @property
-    def spells(self) -> list[Fault]:
-        return [strike.fault for strike in self.strikes if strike.is_spell]
+    def transient_faults(self) -> list[Fault]:
+        return [strike.fault for strike in self.strikes if strike.fault.is_transient]
 
     @property
-    def comeback(self) -> int | None:
-        return self.strikes[-1].comeback if self.strikes else None
+    def next_attempt(self) -> int | None:
+        return self.strikes[-1].next_attempt if self.strikes else None
 
     def highest_step_before(self, number: int) -> int:
         """An attempt may die before it has caught up with the one before it."""
@@ -60,7 +60,7 @@ class Aftermath:
     @property
     def final_step(self) -> int | None:
         """The step that the new attempt has to get past."""
-        number = self.comeback if self.strikes else max(self.restarts, default=None)
+        number = self.next_attempt if self.strikes else max(self.restarts, default=None)
         return None if number is None else self.highest_step_before(number)
 
     @property
@@ -71,7 +71,7 @@ class Aftermath:
     def relapses(self) -> list[Curve]:
         """Attempts that came back after the last fault, and then ended with no fault of this run."""
         attempts, starts = self.history.attempts, self.history.starts
-        numbers = range(self.comeback or len(attempts), len(attempts) - 1)
+        numbers = range(self.next_attempt or len(attempts), len(attempts) - 1)
         return [
             attempts[number]
             for number in numbers
@@ -79,6 +79,15 @@ class Aftermath:
         ]
 
     @property
+    def came_back(self) -> bool:
+        return self.next_attempt is not None and self.alive and self.steady
+
+    @property
     def steady(self) -> bool:
         """A crash loop makes progress too, so after a relapse the next attempt must last well beyond it."""
         return all(len(self.history.attempts[-1]) > 2 * len(relapse) for relapse in self.relapses)
+
+
+def confirmed_by(*timelines: Timeline) -> set[int]:
+    """The numbers of the faults after which any of these logs shows a restart."""
+    return {strike.fault.number for each in timelines for strike in each.strikes if strike.confirmed}

@@ -1,0 +1,112 @@
+"""What a run notes as it goes. Nothing edits a note: a later one adds to it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+# By location: where a log stood, or which checkpoint was newest, when the fault "struck" and "landed".
+Marks = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Noted as it strikes, and stored in the ledger. Times are this machine's, in seconds since 1970."""
+
+    number: int
+    action: str
+    struck_at: float
+    state: Literal["started", "landed", "failed"] = "started"
+    reason: str = ""
+    hit: bool | None = None
+    allow_unconfirmed: bool = False
+    # Derived for the journal's summary, when the run ends.
+    confirmed_by_log: bool = False
+    ends_processes: bool = True
+    landed_at: float | None = None
+    released_at: float | None = None
+    logs: Marks = field(default_factory=dict)
+    checkpoints: Marks = field(default_factory=dict)
+    # It does nothing to the training until a later fault restarts that, and has no `hit` before then.
+    latent: bool = False
+    # What the restart meets: its `name`, `step`, `how` ("torn", "damaged", or "aimed" at by another tool) and
+    # whether a resume `picked` it; and the newest whole one in `path`, as `fallback` and `fallback_*`.
+    broken_checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    # It has made a change that an undo releases, after `duration` if that is set.
+    holds: bool = False
+    duration: float | None = None
+    # Until when all of a transient fault, one that passes by itself as a partition does, is in effect.
+    passes_at: float | None = None
+
+    @property
+    def is_transient(self) -> bool:
+        return self.passes_at is not None
+
+
+@dataclass(frozen=True)
+class FaultNews:
+    """Its other fields are those of `Fault` that became known."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Held(FaultNews):
+    holds: bool = True
+
+
+@dataclass(frozen=True)
+class Landed(FaultNews):
+    landed_at: float
+    logs: Marks
+    checkpoints: Marks
+    broken_checkpoint: Mapping[str, Any]
+    passes_at: float | None
+
+
+@dataclass(frozen=True)
+class Hit(FaultNews):
+    hit: bool | None
+
+
+@dataclass(frozen=True)
+class Concluded(FaultNews):
+    state: Literal["landed", "failed"]
+    reason: str
+    duration: float | None = None
+
+
+@dataclass(frozen=True)
+class Released(FaultNews):
+    released_at: float
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A figure from a time that no fault disturbed, such as a group's size or how long a save took."""
+
+    subject: Hashable
+    value: float
+
+
+Observation = Fault | FaultNews | Measured
+
+
+def faults_in(observations: Iterable[Observation]) -> list[Fault]:
+    """Each fault, with all that has been learned of it."""
+    faults: dict[int, Fault] = {}
+    for each in observations:
+        if isinstance(each, Fault):
+            faults[each.number] = each
+        elif isinstance(each, FaultNews) and each.number in faults:
+            faults[each.number] = replace(faults[each.number], **vars(each))
+    return list(faults.values())
+
+
+def doubt(faults: Sequence[Fault]) -> str | None:
+    """Why nothing seen after these faults can count as a pass."""
+    if failed := next((fault for fault in faults if fault.state == "failed"), None):
+        return f"Nothing was shown, because {failed.action} failed: {failed.reason}"
+    unmet = next((fault for fault in faults if fault.latent and not fault.hit), None)
+    if unmet and not any(fault.state == "started" for fault in faults):
+        return f"Nothing was shown, because no fault has restarted the training since {unmet.action}."
+    return None
