@@ -19,9 +19,9 @@ from typing import Any
 from urllib.parse import quote
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS
+from chaosmltrain.activity.results import PASS, mapping
 from chaosmltrain.evidence.results import FaultResult
-from chaosmltrain.review.journal import Phase, Record, mapping
+from chaosmltrain.review.journal import Phase, Record
 from chaosmltrain.review.outcomes import outcome
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.runs.run import Run

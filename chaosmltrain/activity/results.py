@@ -1,10 +1,11 @@
 """Results, and the one place that turns them into and out of the plain, finite JSON of a journal."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, is_dataclass
+from functools import cache
 from types import NoneType
-from typing import Any, Final, Literal, TypeVar, get_args, get_origin
+from typing import Any, Final, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 Status = Literal["pass", "fail", "inconclusive"]
 Result = dict[str, Any]
@@ -74,27 +75,32 @@ def fits(kind: Any, raw: Any) -> bool:
 
 def from_json(kind: type[_Typed], raw: Any) -> _Typed:
     """A journal may be old or damaged, so a value that is missing or of another type reads as empty."""
-    typed: _Typed = _read(kind, raw)
+    typed: _Typed = _reader(kind)(raw)  # type: ignore[arg-type]
     return typed
 
 
-def _read(hint: Any, raw: Any) -> Any:
+@cache
+def _reader(hint: Any) -> Callable[[Any], Any]:
     origin, parts = get_origin(hint), get_args(hint)
-    if hint in (int, float):
-        return number(raw) or 0
-    if NoneType in parts:
-        if parts[0] in (int, float):
-            return number(raw)
-        has_shape = isinstance(raw, Mapping if is_dataclass(parts[0]) else get_origin(parts[0]) or parts[0])
-        return _read(parts[0], raw) if has_shape else None
-    if origin is Literal:
-        return raw if raw in parts else parts[-1]  # Never "pass".
-    if origin is Sequence:
-        return [_read(parts[0], item) for item in raw] if isinstance(raw, list) else []
+    if hint in (int | None, float | None):
+        return number
+    if hint is int:
+        return lambda raw: number(raw) or 0
     if hint in (str, bool):
-        return raw if isinstance(raw, hint) else hint()
-    known = raw if isinstance(raw, Mapping) else {}
-    return hint(**{each.name: _read(each.type, known.get(each.name)) for each in fields(hint)})
+        return lambda raw: raw if isinstance(raw, hint) else hint()
+    if origin is Literal:
+        return lambda raw: raw if raw in parts else parts[-1]  # Never "pass".
+    if origin is Sequence:
+        return lambda raw: list(map(_reader(parts[0]), raw)) if isinstance(raw, list) else []
+    if NoneType in parts:
+        shape = dict if is_dataclass(parts[0]) else get_origin(parts[0]) or parts[0]
+        return lambda raw: _reader(parts[0])(raw) if isinstance(raw, shape) else None
+    readers = {name: _reader(each) for name, each in get_type_hints(hint).items()}
+    return lambda raw: hint(**{name: read(mapping(raw).get(name)) for name, read in readers.items()})
+
+
+def mapping(value: Any) -> Result:
+    return value if isinstance(value, dict) else {}
 
 
 def number(value: Any) -> float | None:

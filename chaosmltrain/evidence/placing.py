@@ -7,7 +7,7 @@ also keep growing afterwards: a stuck or dead job can still flush.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import zip_longest
 
 from chaosmltrain.evidence.log_view import JobReport, LogView
 from chaosmltrain.evidence.observations import Fault
@@ -27,46 +27,51 @@ def derive(view: LogView, expect_restart: bool | None = None, restart_step: int 
     faults = [fault for fault in view.faults if not fault.latent and is_placed(fault, view)]
     told = [] if restart_step is None else [_index_after_step(logged, restart_step)]
     shown = logged.split_at(told).starts[1:]
-    struck = [logged.index_after(fault.logs[view.key]["struck"]) for fault in faults]
-    strikes, cuts, ridden_out, proofs_from = [], list(told), set[int](), []
-    landing, releases = 0, list[int | None]()
-    for (fault, later), (start, end) in zip(
-        pairwise([*faults, None]), pairwise([*struck, logged.points]), strict=True
-    ):
-        assert fault
-        reports = [report for report in view.reports if report.fault == fault.number]
-        landing, proof_from = logged.index_after(fault.logs[view.key]["landed"]), start
-        release = view.points_at(fault.released_at) if fault.is_transient and fault.released_at else None
-        releases += [release] if fault.is_transient else []
-        expected = _expects_restart(fault, later, reports, expect_restart)
-        if confirmed := any(start <= index < end for index in shown):
-            pass
-        elif _came_back(reports, logged.points, superseded=later is not None):
-            cuts.append(landing)
-        elif not expected:
-            if release is not None and landing <= release < end:
-                proof_from = release
-                ridden_out.add(release)
-            if proof_from != release or release - landing >= _POINTS_BETWEEN_SEAMS:
-                ridden_out.add(landing)
-        strikes.append(Strike(fault, reports[-1].job if reports else None, start, expected, confirmed))
-        proofs_from.append(proof_from)
+    strikes = [
+        _strike(view, fault, later, shown, expect_restart) for fault, later in zip_longest(faults, faults[1:])
+    ]
+    cuts = [strike.points_landed for strike in strikes if strike.replaced]
+    ridden_out = {seam for strike in strikes for seam in strike.seams_ridden_out}
+    history = logged.split_at([*told, *cuts, *ridden_out])
 
-    history = logged.split_at([*cuts, *ridden_out])
     earliest = logged.index_after(view.first_look) + 1 if view.first_look else 0
-    first = _first_attempt_from(history, min([earliest, *struck, *told]))
+    first = _first_attempt_from(
+        history, min([earliest, *told, *(strike.points_before for strike in strikes)])
+    )
     restarts = range(first or len(history.attempts), len(history.attempts))
     if not strikes:
         return Timeline(view, history, restarts)
-    placed = tuple(
-        replace(strike, next_attempt=_first_attempt_from(history, index))
-        for strike, index in zip(strikes, proofs_from, strict=True)
-    )
+    strikes = [replace(each, next_attempt=_first_attempt_from(history, each.proof_from)) for each in strikes]
     carried_on = frozenset(n for n in restarts if history.starts[n] in ridden_out.difference(shown))
+    releases, landing = [_release(view, f) for f in faults if f.is_transient], strikes[-1].points_landed
     held = max((logged.points if end is None else end for end in releases), default=0)
-    doubtful = max(held, landing if placed[-1].next_attempt in carried_on else 0)
+    doubtful = max(held, landing if strikes[-1].next_attempt in carried_on else 0)
     alive = not doubtful or (None not in releases and view.kept_growing(doubtful))
-    return Timeline(view, history, restarts, placed, carried_on, logged.points - landing, held, alive)
+    return Timeline(view, history, restarts, tuple(strikes), carried_on, logged.points - landing, held, alive)
+
+
+def _strike(view: LogView, fault: Fault, later: Fault | None, shown: list[int], told: bool | None) -> Strike:
+    """Which of three things followed: a restart in the log, one that the platform saw, or none."""
+    logged, reports = view.history, [report for report in view.reports if report.fault == fault.number]
+    start, landing = (logged.index_after(fault.logs[view.key][when]) for when in ("struck", "landed"))
+    end = logged.index_after(later.logs[view.key]["struck"]) if later else logged.points
+    expected = _expects_restart(fault, later, reports, told)
+    strike = Strike(fault, reports[-1].job if reports else None, start, landing, expected, proof_from=start)
+    if any(start <= index < end for index in shown):
+        return replace(strike, confirmed=True)
+    if _came_back(reports, logged.points, superseded=later is not None):
+        return replace(strike, replaced=True)
+    if expected:
+        return strike
+    if (release := _release(view, fault)) is None or not landing <= release < end:
+        return replace(strike, seams_ridden_out=(landing,))
+    seams = (landing, release) if release - landing >= _POINTS_BETWEEN_SEAMS else (release,)
+    return replace(strike, seams_ridden_out=seams, proof_from=release)
+
+
+def _release(view: LogView, fault: Fault) -> int | None:
+    """How many points the log had when a transient fault was known to be over."""
+    return view.points_at(fault.released_at) if fault.is_transient and fault.released_at else None
 
 
 def _expects_restart(
@@ -76,7 +81,7 @@ def _expects_restart(
     if not later and reports and reports[-1].job.replaced and reports[-1].job.phase != "succeeded":
         return True
     crashed = any(report.job.crashed and (not later or report.time < later.struck_at) for report in reports)
-    return fault.ends_processes or crashed if told is None else told
+    return (fault.ends_processes or crashed) if told is None else told
 
 
 def _came_back(reports: Sequence[JobReport], points: int, superseded: bool) -> bool:

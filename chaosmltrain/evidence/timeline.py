@@ -14,11 +14,18 @@ class Strike:
 
     fault: Fault
     job: JobState | None
-    # How many points the log had when it struck.
+    # How many points the log had when it struck, and when it had landed.
     points_before: int
+    points_landed: int
     expects_restart: bool
+    # Only the points from this index on can show that the training is back.
+    proof_from: int
     # The log shows a restart between it and the next fault.
-    confirmed: bool
+    confirmed: bool = False
+    # The log shows none, but the platform saw one.
+    replaced: bool = False
+    # There was none, so the training is judged across the fault at these indices.
+    seams_ridden_out: tuple[int, ...] = ()
     # The first attempt after it, once there is one.
     next_attempt: int | None = None
 

@@ -3,39 +3,33 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chaosmltrain.activity.results import PASS, from_json, number
+from chaosmltrain.activity.results import PASS, from_json, mapping, number
 from chaosmltrain.evidence.results import (
     Audit,
     CheckpointList,
     Continuity,
     Costs,
     Described,
-    FaultAware,
     LatestCheckpoint,
+    Recovery,
     ThinnedCurve,
     Undone,
 )
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.faults import fault_records, faults_of
-from chaosmltrain.review.journal import Journal, Record, is_dry, mapping, moment, text
+from chaosmltrain.review.journal import Journal, Record, is_dry, moment, text
 from chaosmltrain.review.report import NOT_RUN, Change, Check, Report
 from chaosmltrain.review.verdict import judge, judge_record, problems
 
 
 def build_report(source: str, journal: Journal) -> Report:
     verdict = judge(journal)
-    records = sorted(journal.records, key=lambda record: record.start or 0)
     # What the baseline saw is not the picture of a run that went on to a fault.
     struck = any(record.is_ours for record in fault_records(journal))
-    latest_first = [
-        r for r in reversed(records) if (found := r.read(FaultAware)) and (found.faults or not struck)
-    ]
-    costs = next(
-        filter(None, (r.read(Costs) for r in latest_first)), from_json(Costs, journal.summary.get("costs"))
-    )
-    judged = next(filter(None, (record.read(Continuity) for record in latest_first)), None)
+    recoveries = [each for each in journal.results(Recovery) if each.faults or not struck]
+    costs = recoveries[-1] if recoveries else from_json(Costs, journal.summary.get("costs"))
+    judged = next((each for each in reversed(journal.results(Continuity)) if each.faults or not struck), None)
     curve = judged.curve if judged else from_json(ThinnedCurve, journal.summary.get("curve"))
-    newest = list(filter(None, (record.read(LatestCheckpoint) for record in records)))
     return Report(
         source,
         text(journal.experiment.get("title")) or source,
@@ -54,13 +48,13 @@ def build_report(source: str, journal: Journal) -> Report:
         pace=evidence.pace(costs),
         carried_on=struck and costs.restart_count == costs.lost_steps == 0,
         training=evidence.training(curve, judged.restarts if judged else None),
-        checkpoints=evidence.checkpoints(_checkpoints_seen(records), journal.summary.get("faults", [])),
-        timings=evidence.timings(newest, costs),
+        checkpoints=evidence.checkpoints(_checkpoints_seen(journal), journal.summary.get("faults", [])),
+        timings=evidence.timings(journal.results(LatestCheckpoint), costs),
     )
 
 
-def _checkpoints_seen(records: list[Record]) -> Iterator[Described]:
-    for record in records:
+def _checkpoints_seen(journal: Journal) -> Iterator[Described]:
+    for record in journal.in_order:
         if listed := record.read(CheckpointList):
             yield from listed.checkpoints
         elif newest := record.read(LatestCheckpoint):
@@ -122,6 +116,5 @@ def _changes(journal: Journal) -> Iterator[Change]:
     for change in journal.summary.get("changes", []):
         detail = text(change.get("error")) or text(change.get("note")) or None
         yield Change(text(change.get("description")), change.get("undone") is True, detail)
-    for record in () if journal.summary else journal.records:
-        if done := record.read(Undone):
-            yield from (Change(description, True) for description in done.undone)
+    for done in () if journal.summary else journal.results(Undone):
+        yield from (Change(description, True) for description in done.undone)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, listed, number
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, listed, mapping, number
 from chaosmltrain.evidence.results import (
     Audit,
     Continuity,
@@ -17,7 +17,7 @@ from chaosmltrain.evidence.results import (
     ThinnedCurve,
 )
 from chaosmltrain.review import wording
-from chaosmltrain.review.journal import Json, mapping, mappings, text
+from chaosmltrain.review.journal import Json, mappings, text
 from chaosmltrain.review.report import NOT_RUN, Attempt, Check, Figure, Restart, Saved, Timings, Training
 
 _TOLD_ELSEWHERE = ("status", "reason", "cause", "hint", "fault", "faults", "dry_run", "points_needed")

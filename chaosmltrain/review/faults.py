@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain.activity.results import FAIL, PASS, from_json, number
+from chaosmltrain.activity.results import FAIL, PASS, from_json, mapping, number
 from chaosmltrain.evidence.results import Continuity, Costs, FaultAware, FaultResult
-from chaosmltrain.review.journal import Journal, Json, Record, mapping, text
+from chaosmltrain.review.journal import Journal, Json, Record, text
 from chaosmltrain.review.outcomes import outcome
 
 
@@ -69,13 +69,9 @@ def _is_confirmed(fault: Record, journal: Journal) -> bool:
 def _is_vouched_for(fault: float | None, journal: Journal) -> bool:
     """A training probe that knows of a fault sees no comeback until that fault is confirmed."""
     for record in journal.records:
-        found, judged = record.read(FaultAware), record.read(Continuity)
-        knows = found and fault and found.faults >= fault and record.module == "chaosmltrain.training.probes"
-        if (
-            found
-            and knows
-            and (found.status == PASS or (judged and found.status == FAIL and not judged.comeback))
-        ):
+        found = record.read(FaultAware) if record.module == "chaosmltrain.training.probes" else None
+        came_back = isinstance(found, Continuity) and found.status == FAIL and not found.comeback
+        if found and fault and found.faults >= fault and (found.status == PASS or came_back):
             return True
     return False
 

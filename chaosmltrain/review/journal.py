@@ -3,10 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import fits, from_json
+from chaosmltrain.activity.results import fits, from_json, mapping
 from chaosmltrain.evidence.results import type_returned_by
 
 SUMMARY_KEY = "chaosmltrain"
@@ -16,10 +17,6 @@ SUMMARY_VERSION = 1
 Json = dict[str, Any]
 Phase = Literal["before", "method", "during", "after", "rollback"]
 _Kind = TypeVar("_Kind")
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def mappings(value: Any) -> list[Json]:
@@ -81,12 +78,13 @@ class Record:
         """Other activities' outputs mean nothing to us."""
         return mapping(self.raw.get("output")) if self.is_ours else {}
 
+    @cached_property
+    def _result(self) -> object:
+        return from_json(type_returned_by(self.module, text(self.provider.get("func"))), self.output)
+
     def read(self, kind: type[_Kind]) -> _Kind | None:
         """The result, if the function that ran gives one of that kind, and did."""
-        returned = type_returned_by(self.module, text(self.provider.get("func")))
-        return (
-            from_json(kind, self.output) if issubclass(returned, kind) and fits(kind, self.output) else None
-        )
+        return self._result if isinstance(self._result, kind) and fits(kind, self.output) else None
 
     @property
     def start(self) -> float | None:
@@ -118,6 +116,13 @@ class Journal:
 
     def during(self, *phases: Phase) -> list[Record]:
         return [record for record in self.records if record.phase in phases]
+
+    @property
+    def in_order(self) -> list[Record]:
+        return sorted(self.records, key=lambda record: record.start or 0)
+
+    def results(self, kind: type[_Kind]) -> list[_Kind]:
+        return [found for record in self.in_order if (found := record.read(kind))]
 
     @property
     def ending(self) -> Json:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import to_json
+from chaosmltrain.activity.results import mapping, to_json
 from chaosmltrain.review import Source
 from chaosmltrain.review.building import build_report
-from chaosmltrain.review.journal import mapping, parse
+from chaosmltrain.review.journal import parse
 from chaosmltrain.review.redaction import Redactor, printable, secrets_in
 from chaosmltrain.review.report import UNREADABLE, Report
 

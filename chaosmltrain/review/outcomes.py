@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, Verdict, accepts, number
-from chaosmltrain.review.journal import Record, mapping, text
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, Verdict, accepts, mapping, number
+from chaosmltrain.review.journal import Record, text
 
 _REPAIR = "This says nothing about the training. Remove the error, then run the drill again."
 
@@ -58,7 +58,7 @@ def _own_miss(record: Record) -> Verdict | None:
     own = record.read(Verdict)
     if own is None or own.status == PASS:
         return None
-    return replace(own, reason=own.reason or f"{record.name!r} did not pass.")
+    return Verdict(own.status, own.reason or f"{record.name!r} did not pass.", own.cause, own.hint)
 
 
 def _bad_code(record: Record) -> Verdict | None:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from chaosmltrain.review.journal import mapping, text
+from chaosmltrain.activity.results import mapping
+from chaosmltrain.review.journal import text
 
 HIDDEN = "***"
 # Hiding "1" or "true" wherever it occurs would hide the report, not the secret.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted, mapping, worst
 from chaosmltrain.evidence.results import FaultAware
 from chaosmltrain.review.faults import fault_records, faults_of
-from chaosmltrain.review.journal import Journal, Record, is_dry, mapping, mappings, text
+from chaosmltrain.review.journal import Journal, Record, is_dry, mappings, text
 from chaosmltrain.review.outcomes import meets_plain_tolerance, outcome
 
 _MARK_IT = "Put `mark_fault` just before another tool's action, so that the probes wait for the restart."

@@ -1,6 +1,7 @@
 """What the logs show of a run as a whole, for the journal's summary, whichever probes ran."""
 
 from dataclasses import replace
+from itertools import starmap
 
 from chaosmltrain.activity.results import Result, to_json
 from chaosmltrain.evidence.observations import Fault
@@ -26,8 +27,14 @@ def faults(run: Run) -> list[Fault]:
     """Each with whether a log confirms it, and failed if its restart never met the checkpoint it broke."""
     timelines = [derive(view) for watch in run.logs.all() if (view := watch.view())]
     confirmed = confirmed_by(*timelines)
-    missed = {
-        s.fault.number: why for each in timelines for s in each.strikes if (why := missed_fallback(each, s))
-    }
-    known = [replace(fault, confirmed_by_log=fault.number in confirmed) for fault in run.recorder.faults]
-    return [replace(f, state="failed", reason=missed[f.number]) if f.number in missed else f for f in known]
+
+    def settled(fault: Fault) -> Fault:
+        restarts = [
+            (t, s) for t in timelines for s in t.strikes if s.fault.number == fault.number and s.next_attempt
+        ]
+        # One log that shows the fall-back is enough.
+        if (misses := list(starmap(missed_fallback, restarts))) and all(misses):
+            fault = replace(fault, state="failed", reason=str(misses[0]))
+        return replace(fault, confirmed_by_log=fault.number in confirmed)
+
+    return list(map(settled, run.recorder.faults))
