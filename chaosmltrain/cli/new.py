@@ -1,6 +1,5 @@
 """`chaos mltrain new`."""
 
-import json
 import shlex
 import sys
 from collections.abc import Callable
@@ -10,7 +9,9 @@ from typing import Any
 import click
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.drills import templates
+from chaosmltrain.drills import TARGETS, templates
+from chaosmltrain.drills.model import build
+from chaosmltrain.drills.writing import SUFFIXES, as_text
 
 # By variable: its flag, and what it is.
 _FLAGS = {
@@ -39,7 +40,7 @@ def _with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.argument("platform", required=False, type=click.Choice(list(templates.PLATFORMS)))
+@click.argument("platform", required=False, type=click.Choice(list(TARGETS)))
 @click.option("--scenario", help="Which of the platform's experiments to start from; see --list.")
 @click.option("--list", "listing", is_flag=True, help="List the scenarios.")
 @_with_flags
@@ -48,7 +49,7 @@ def _with_flags(command: Callable[..., None]) -> Callable[..., None]:
     "-o",
     "--output",
     default="experiment.json",
-    help="The file to write; experiment.json by default.",
+    help="The file to write, as JSON or YAML by its suffix; experiment.json by default.",
     type=click.Path(path_type=Path, dir_okay=False),
 )
 @click.option("--force", is_flag=True, help="Overwrite the output file.")
@@ -63,33 +64,37 @@ def new(
 ) -> None:
     """Write an experiment that is ready to run. On a terminal, ask for what is missing."""
     if listing:
-        _list([platform] if platform else list(templates.PLATFORMS))
+        _list([platform] if platform else list(TARGETS))
         return
+    if output.suffix not in SUFFIXES:
+        raise click.UsageError(f"`chaos run` would refuse {output}: end its name in {', '.join(SUFFIXES)}.")
     if output.exists() and not force:
         raise click.UsageError(f"{output} exists: give another --output, or --force.")
-    platform = platform or _ask("PLATFORM", "Where the job runs", list(templates.PLATFORMS))
+    platform = platform or _ask("PLATFORM", "Where the job runs", list(TARGETS))
+    target, names = TARGETS[platform], list(TARGETS[platform].scenarios)
+    if scenario and scenario not in names:
+        raise click.UsageError(f"{platform} has no scenario {scenario!r}; it has {', '.join(names)}.")
+    standard = build(target, target.scenarios[scenario or names[0]])
     try:
-        experiment = templates.load(platform, scenario)
-        given = _values(flags, variables, experiment["configuration"])
-        templates.fill(experiment, given)
-        for name in templates.missing(platform, experiment, given):
-            flag, meaning = _FLAGS.get(_flag_variable(name), (f"--var {name}=...", name))
-            templates.fill(experiment, {name: _ask(flag, meaning)})
-        templates.check_arguments(experiment)
-        output.write_text(json.dumps(experiment, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        given = _values(flags, variables, standard["configuration"])
+        for name in templates.missing(target, standard, given):
+            given[name] = _ask(*_FLAGS.get(_flag_variable(name), (f"--var {name}=...", name)))
+        experiment = templates.filled(standard, given)
+        output.write_text(as_text(experiment, output.suffix), encoding="utf-8")
     except Problem as error:
         raise click.UsageError(str(error)) from None
     except OSError as error:
         raise click.UsageError(f"Cannot write {output}: {error.strerror}.") from None
     click.echo(f"Wrote {output}: {experiment['title']}.")
     click.echo(f"Run it with: chaos run {shlex.quote(str(output))}")
+    if others := [name for name in standard["configuration"] if name not in experiment["configuration"]]:
+        click.echo(f"To set any of these, give --var to `new`, not to `chaos run`: {', '.join(others)}.")
 
 
 def _list(platforms: list[str]) -> None:
     for platform in platforms:
-        for scenario in templates.scenarios(platform):
-            usual = " (default)" if scenario == templates.PLATFORMS[platform].usual_scenario else ""
-            click.echo(f"{platform:<11} {scenario:<28} {templates.load(platform, scenario)['title']}{usual}")
+        for row, (name, scenario) in enumerate(TARGETS[platform].scenarios.items()):
+            click.echo(f"{platform:<11} {name:<28} {scenario.title}{'' if row else ' (default)'}")
 
 
 def _flag_variable(name: str) -> str:
@@ -106,6 +111,8 @@ def _values(
         name, equals, values[name] = variable.partition("=")
         if not equals:
             raise Problem(f"--var takes NAME=VALUE, not {variable!r}.")
+    if unknown := [name for name in values if name not in declared]:
+        raise Problem(f"This scenario has no variable {unknown[0]!r}; it has {', '.join(declared)}.")
     return values
 
 

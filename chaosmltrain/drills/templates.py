@@ -1,80 +1,54 @@
-"""The shipped experiments, as templates whose variables are filled in."""
+"""A standard experiment as a template, which the user's values fill in."""
 
 import inspect
-import json
 import pkgutil
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from chaoslib import substitute
 
-from chaosmltrain.activity.arguments import convert_arguments, with_nested_variables
-from chaosmltrain.activity.errors import Problem
-
-Experiment = dict[str, Any]
-
-_FOLDER = Path(__file__).parents[1] / "_experiments"
+from chaosmltrain.activity.arguments import checked, convert_arguments, with_nested_variables
+from chaosmltrain.drills.model import Experiment, Target
 
 
-class Platform(NamedTuple):
-    usual_scenario: str
-    # What a scenario cannot do without, as far as it declares them. "a|b" asks for either.
-    needed: tuple[str, ...]
-
-
-_PLACE = ("gcp_project_id", "gcp_region|gcp_zone")
-PLATFORMS = {
-    "local": Platform("own-trainer", ("command", "checkpoints")),
-    "kubernetes": Platform("drain", ("workload", "ns", "checkpoints", "gremlin_team_id")),
-    "gke": Platform("drain", (*_PLACE, "gcp_gke_cluster_name", "node_pool", "workload", "ns", "checkpoints")),
-    "dataproc": Platform("graceful-decommission", (*_PLACE, "cluster", "job", "checkpoints")),
-    "compute": Platform(
-        "parameter-server-loss", (*_PLACE, "instances", "group", "log", "checkpoints", "export", "backup")
-    ),
-}
-
-
-def scenarios(platform: str) -> list[str]:
-    return sorted(path.stem for path in (_FOLDER / platform).glob("*.json"))
-
-
-def load(platform: str, scenario: str | None) -> Experiment:
-    scenario = scenario or PLATFORMS[platform].usual_scenario
-    if scenario not in scenarios(platform):
-        raise Problem(f"{platform} has no scenario {scenario!r}; it has {', '.join(scenarios(platform))}.")
-    experiment: Experiment = json.loads((_FOLDER / platform / f"{scenario}.json").read_bytes())
-    return experiment
-
-
-def fill(experiment: Experiment, values: dict[str, str]) -> None:
-    declared = experiment["configuration"]
-    if unknown := [name for name in values if name not in declared]:
-        raise Problem(f"This scenario has no variable {unknown[0]!r}; it has {', '.join(declared)}.")
-    declared.update(values)
-
-
-def missing(platform: str, experiment: Experiment, given: dict[str, str]) -> list[str]:
+def missing(target: Target, experiment: Experiment, given: Mapping[str, str]) -> list[str]:
     """A default does not count: it names the demo's job, not the user's."""
     declared = experiment["configuration"]
-    choices = ([name for name in need.split("|") if name in declared] for need in PLATFORMS[platform].needed)
+    choices = ([name for name in need.split("|") if name in declared] for need in target.needed.split())
     return [names[0] for names in choices if names and not any(map(given.get, names))]
+
+
+def filled(experiment: Experiment, given: Mapping[str, str]) -> Experiment:
+    """The same drill with `given` as its variables, and any other that a value or the description names.
+
+    The rest are written out where they are used, unless the activity would do the same unasked.
+    """
+    values = experiment["configuration"] | given
+    named = {*given, *re.findall(r"(?:`|--var |\$\{)(\w+)", f"{experiment['description']} {values}")}
+    short: Experiment = substitute(experiment, {name: values[name] for name in values.keys() - named}, {})
+    short["configuration"] = {name: value for name, value in values.items() if name in named}
+    check_arguments(short)
+    for function, arguments in _our_calls(short):
+        for name, value in list(arguments.items()):
+            parameter = inspect.signature(function).parameters[name]
+            if "${" not in str(value) and checked(name, parameter.annotation, value) == parameter.default:
+                del arguments[name]
+    return short
 
 
 def check_arguments(experiment: Experiment) -> None:
     """The runner checks only the names of arguments, so a bad value would show in mid-drill."""
     variables = experiment.get("configuration", {})
-    for provider in _providers(experiment):
-        if provider.get("module", "").startswith("chaosmltrain.") and "func" in provider:
-            function = pkgutil.resolve_name(f"{provider['module']}:{provider['func']}")
-            given = substitute(provider.get("arguments", {}), variables, {})
-            expanded = with_nested_variables(given, variables)
-            convert_arguments(inspect.signature(function), **{name: expanded[name] for name in given})
+    for function, arguments in _our_calls(experiment):
+        expanded = with_nested_variables(substitute(arguments, variables, {}), variables)
+        convert_arguments(inspect.signature(function), **expanded)
 
 
-def _providers(node: Any) -> Iterator[dict[str, Any]]:
+def _our_calls(node: Any) -> Iterator[tuple[Callable[..., Any], dict[str, Any]]]:
     if isinstance(node, dict):
-        yield from [node["provider"]] if "provider" in node else []
+        if "func" in node and node.get("module", "").startswith("chaosmltrain."):
+            yield pkgutil.resolve_name(f"{node['module']}:{node['func']}"), node.get("arguments", {})
         node = list(node.values())
     for child in node if isinstance(node, list) else []:
-        yield from _providers(child)
+        yield from _our_calls(child)

@@ -1,15 +1,20 @@
+import inspect
 import json
 import os
+import pkgutil
 import pty
 import subprocess
 
 import pytest
+from chaoslib import substitute
+from chaoslib.loader import parse_experiment_from_file
 from click.testing import CliRunner
 
+from chaosmltrain.activity.arguments import convert_arguments, with_nested_variables
 from chaosmltrain.cli import mltrain
-from chaosmltrain.drills import templates
+from chaosmltrain.drills import TARGETS, templates
 from tests.support.chaos import CHAOS
-from tests.support.experiments import ROOT
+from tests.support.experiments import ROOT, load
 
 LOCAL = ["local", "--command", "chaosmltrain-demo --checkpoints out", "--checkpoints", "out"]
 
@@ -19,10 +24,65 @@ def new(*words):
 
 
 @pytest.mark.e2e
-def test_a_new_local_experiment_passes(chaos):
-    assert chaos("mltrain", "new", *LOCAL).code == 0
-    run = chaos.run("experiment.json")
-    assert run.code == 0, run
+@pytest.mark.parametrize("name", ["experiment.json", "drill.yaml"])
+def test_a_new_local_experiment_passes(chaos, name):
+    assert chaos("mltrain", "new", *LOCAL, "-o", name).code == 0
+    run = chaos.run(name)
+    assert (run.code, run.summary["status"]) == (0, "pass"), run
+
+
+@pytest.mark.e2e
+def test_a_variable_that_the_description_names_can_be_set_for_one_run(chaos):
+    assert chaos("mltrain", "new", "local", "--scenario", "preemption", "--timeout", "2m").code == 0
+    run = chaos.run("experiment.json", bug="weights_not_restored")
+    assert (run.code, run.summary["cause"]) == (1, "weights_not_restored"), run
+
+
+def test_only_what_was_set_is_written_and_the_rest_is_named(tmp_path):
+    made = new(*LOCAL, "--var", "steps=30")
+    text = (tmp_path / "experiment.json").read_text()
+    assert json.loads(text)["configuration"] == {"command": LOCAL[2], "checkpoints": "out", "steps": "30"}
+    for unset in ("grace_period", "metric", "workers"):
+        assert unset not in text
+        assert unset in made.output
+
+
+def test_a_value_can_use_a_variable_that_was_not_set():
+    assert new(*LOCAL, "--command", "train --for ${steps}").exit_code == 0
+    assert parse_experiment_from_file("experiment.json")["configuration"]["steps"] == 30
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.yaml", "x.yml"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "on",
+        "1e3",
+        "1.0",
+        "010",
+        "1:30",
+        "null",
+        "a: b",
+        "a #b",
+        "*a",
+        "'a' \"b\"",
+        " a\n\tb ",
+        "données 学",
+        "a\x85b",
+        "\udcff",
+        "a  b " * 60,
+    ],
+    ids=lambda text: ascii(text[:12]),
+)
+def test_text_reaches_the_runner_as_typed(name, text):
+    made = new(*LOCAL, "--command", text, "-o", name)
+    assert made.exit_code == 0, made.output
+    assert parse_experiment_from_file(name)["configuration"]["command"] == text
+
+
+def test_yaml_gives_each_value_a_line_that_can_be_read(tmp_path):
+    new(*LOCAL, "--checkpoints", "données", "-o", "x.yaml")
+    assert "\n  checkpoints: données\n" in (tmp_path / "x.yaml").read_text()
 
 
 @pytest.mark.e2e
@@ -44,6 +104,8 @@ def test_a_terminal_is_asked_for_what_is_missing(tmp_path):
         ([*LOCAL, "--workload", "job/a"], "no variable 'workload'"),
         ([*LOCAL, "--var", "workers"], "--var takes NAME=VALUE"),
         ([*LOCAL, "--scenario", "../x"], "own-trainer, preemption"),
+        ([*LOCAL, "-o", "x.toml"], "end its name in .json, .yaml, .yml"),
+        ([*LOCAL, "-o", "x.YAML"], "`chaos run` would refuse x.YAML"),
         ([*LOCAL, "-o", "gone/x.json"], "Cannot write gone/x.json"),
     ],
 )
@@ -64,15 +126,59 @@ def test_an_existing_file_is_kept(tmp_path):
 ANSWERS = {"workload": "jobset/llm", "checkpoints": "gs://runs/llm", "gcp_zone": "us-east1-b"}
 
 
+def answers(platform, experiment):
+    return {name: ANSWERS.get(name, "mine") for name in templates.missing(TARGETS[platform], experiment, {})}
+
+
+def write(platform, scenario, values, name):
+    made = new(
+        platform, "--scenario", scenario, "-o", name, *(f"--var={key}={values[key]}" for key in values)
+    )
+    assert made.exit_code == 0, made.output
+    return parse_experiment_from_file(name)
+
+
+def as_run(node, variables):
+    """With every argument as its function gets it, whether it is written or left to the default."""
+    if isinstance(node, list):
+        return [as_run(each, variables) for each in node]
+    if not isinstance(node, dict):
+        return substitute(node, variables, {}) if isinstance(node, str) else node
+    if "func" not in node or not node["module"].startswith("chaosmltrain."):
+        return {key: as_run(value, variables) for key, value in node.items()}
+    function = pkgutil.resolve_name(f"{node['module']}:{node['func']}")
+    given = with_nested_variables(substitute(node["arguments"], variables, {}), variables)
+    defaults = {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    return {**node, "arguments": defaults | convert_arguments(inspect.signature(function), **given)}
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.yaml"])
+@pytest.mark.parametrize("more", [{}, {"timeout": "7s"}], ids=["needed", "timeout"])
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("experiments/*/*.json")), ids=lambda p: f"{p.parent.name}/{p.stem}"
 )
-def test_every_scenario_is_the_shipped_experiment_with_the_answers_in_it(tmp_path, path):
+def test_every_scenario_does_what_the_shipped_experiment_does_with_those_values(path, more, name):
     shipped, platform = json.loads(path.read_text()), path.parent.name
-    answers = {name: ANSWERS.get(name, "mine") for name in templates.missing(platform, shipped, {})}
-    made = new(
-        platform, "--scenario", path.stem, *(f"--var={name}={value}" for name, value in answers.items())
+    values = answers(platform, shipped) | more
+    written = write(platform, path.stem, values, name)
+    assert shipped.pop("description").startswith(written.pop("description"))
+    every, few = shipped.pop("configuration") | values, written.pop("configuration")
+    assert values.items() <= few.items() <= every.items()
+    assert as_run(written, few) == as_run(shipped, every)
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.yaml"])
+@pytest.mark.parametrize("platform", TARGETS)
+def test_each_usual_experiment_fits_on_two_screens(tmp_path, platform, name):
+    usual = next(iter(TARGETS[platform].scenarios))
+    write(platform, usual, answers(platform, load(f"{platform}/{usual}.json")), name)
+    assert len((tmp_path / name).read_text().splitlines()) <= 105
+
+
+def test_the_list_has_every_shipped_experiment_and_marks_the_usual_ones():
+    rows = [line.split() for line in new("--list").output.splitlines()]
+    assert {ROOT / "experiments" / row[0] / f"{row[1]}.json" for row in rows} == set(
+        ROOT.glob("experiments/*/*")
     )
-    assert made.exit_code == 0, made.output
-    shipped["configuration"].update(answers)
-    assert json.loads((tmp_path / "experiment.json").read_text()) == shipped
+    usual = ["own-trainer", "drain", "drain", "graceful-decommission", "parameter-server-loss"]
+    assert [row[1] for row in rows if row[-1] == "(default)"] == usual

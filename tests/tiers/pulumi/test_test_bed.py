@@ -12,7 +12,8 @@ from google.cloud import dataproc_v1
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.dataproc.probes import autoscaling_policy
-from chaosmltrain.drills import templates
+from chaosmltrain.drills import TARGETS, templates
+from chaosmltrain.drills.model import build
 from chaosmltrain.gcp.gke_access import cluster_path
 from chaosmltrain.k8s.probes import preemption_readiness
 from tests.support.experiments import ROOT
@@ -56,10 +57,10 @@ def test_an_output_is_a_var_file_for_each_experiment(stack, platform):
     Path("vars.json").write_text(json.dumps(stack["outputs"][platform]))
     variables, _ = merge_vars(var_files=["vars.json"])
     declared = set()
-    for scenario in templates.scenarios(platform):
-        experiment = templates.load(platform, scenario)
+    for scenario in TARGETS[platform].scenarios.values():
+        experiment = build(TARGETS[platform], scenario)
         declared |= experiment["configuration"].keys()
-        assert templates.missing(platform, experiment, variables) == []
+        assert templates.missing(TARGETS[platform], experiment, variables) == []
         experiment["configuration"] = load_configuration(experiment["configuration"], dict(variables))
         templates.check_arguments(experiment)
     assert variables
