@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlencode
@@ -17,7 +18,6 @@ import urllib3
 from chaosmltrain import __version__
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.k8s.client.endpoints import Endpoint
 from chaosmltrain.k8s.client.objects import Object, dig, uid_of
 
 MANAGER = "chaosmltrain"
@@ -31,6 +31,20 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    # How it was chosen, for messages.
+    origin: str
+    # False for whatever a kubeconfig or the surrounding pod happens to point at.
+    explicit: bool
+    tls: ssl.SSLContext = field(repr=False)
+    # The Authorization header, fresh at each call.
+    authorization: Callable[[], str | None] = field(repr=False)
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
 
 
 class Resource(NamedTuple):

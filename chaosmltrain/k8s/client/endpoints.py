@@ -4,33 +4,75 @@ import base64
 import os
 import re
 import ssl
+import sys
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.gcp.gke_access import gke_connection
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    host: str
-    # How it was chosen, for messages.
-    origin: str
-    # False for whatever a kubeconfig or the surrounding pod happens to point at.
-    explicit: bool
-    tls: ssl.SSLContext = field(repr=False)
-    # The Authorization header, fresh at each call.
-    authorization: Callable[[], str | None] = field(repr=False)
-    server_name: str | None = None
-    proxy: str | None = field(default=None, repr=False)
+from chaosmltrain.k8s.client.api import Cluster, Endpoint
 
 
 def choose_endpoint(access: Access) -> Endpoint:
+    """Refused if chaosk8s's activities are in use, and would reach another cluster with the same secrets."""
+    endpoint = named_endpoint(access)
+    # The runner imports every activity's module to validate an experiment, before it runs the first.
+    if any(name.startswith("chaosk8s.") for name in list(sys.modules)):
+        require_same_for_chaosk8s(endpoint, access)
+    return endpoint
+
+
+def require_same_for_chaosk8s(ours: Endpoint, access: Access) -> None:
+    """`access` holds the secrets of a chaosk8s activity. Two addresses may lead to one cluster."""
+    try:
+        theirs = _of_chaosk8s(access)
+        if theirs.host == ours.host:
+            return
+        identity = Cluster(theirs).identity
+    except Problem as problem:
+        why = f"may not. {problem}"
+    else:
+        if identity == Cluster(ours).identity:
+            return
+        why = f"would reach another cluster, {theirs.host}."
+    raise Problem(
+        f"chaosmltrain would reach {ours.host} ({ours.origin}), but this run's chaosk8s activities {why} "
+        "chaosk8s ignores `gcp_gke_cluster_name`, prefers a kubeconfig or its pod to KUBERNETES_HOST, and "
+        "takes KUBECONFIG as one file: point it at ours, and give every activity the same `secrets`."
+    )
+
+
+def _of_chaosk8s(access: Access) -> Endpoint:
+    """Asks chaosk8s itself, and takes back what that does to the client's process-wide settings."""
+    from chaosk8s import create_k8s_api_client
+    from kubernetes.client import Configuration
+
+    shared = dict(vars(Configuration))
+    try:
+        with _loading("chaosk8s's settings"):
+            settings = create_k8s_api_client(access.secrets).configuration
+    finally:
+        for name in vars(Configuration).keys() - shared.keys():
+            delattr(Configuration, name)
+        for name in ("_default", "debug"):
+            setattr(Configuration, name, shared[name])
+    # With a host, chaosk8s verifies no certificate. With nothing at all, it tries localhost.
+    if settings.host == _key(access, "HOST"):
+        return _from_host(access, settings.host)
+    if settings.host == "http://localhost":
+        raise Problem("They have no cluster.")
+    # `Cluster` applies the environment's proxies, with their exceptions.
+    settings.proxy = None if settings.proxy in getproxies().values() else settings.proxy
+    return _from_settings(settings, "chaosk8s's settings", False)
+
+
+def named_endpoint(access: Access) -> Endpoint:
     """A GKE cluster by name, else an explicit host, else a kubeconfig, else the cluster around this pod."""
     if gke := gke_connection(access):
 
@@ -49,7 +91,9 @@ def choose_endpoint(access: Access) -> Endpoint:
     if context:
         raise Problem(f"KUBERNETES_CONTEXT is {context!r}, but there is no kubeconfig at {paths}.")
     if os.environ.get("CHAOSTOOLKIT_IN_POD") == "true":
-        return _from_pod()
+        from kubernetes.config import load_incluster_config
+
+        return _loaded(load_incluster_config, "this pod's service account", False)
     raise Problem(
         f"No Kubernetes cluster is named: there is no kubeconfig at {paths}, and none of "
         "`gcp_gke_cluster_name`, KUBERNETES_HOST and CHAOSTOOLKIT_IN_POD=true is set."
@@ -121,25 +165,30 @@ def _from_kubeconfig(files: str, context: str | None) -> Endpoint:
     )
 
 
-def _from_pod() -> Endpoint:
-    from kubernetes.config import load_incluster_config
-
-    return _loaded(load_incluster_config, "this pod's service account", False)
-
-
 def _loaded(load: Callable[[Any], None], origin: str, explicit: bool) -> Endpoint:
     from kubernetes.client import Configuration
-    from kubernetes.config import ConfigException
 
-    # Our own settings: chaosk8s changes the client's shared ones, and turns their TLS checks off.
+    # Our own settings: chaosk8s changes the client's shared ones.
     settings = Configuration()
     settings.proxy = None
-    try:
+    with _loading(origin):
         load(settings)
+    return _from_settings(settings, origin, explicit)
+
+
+@contextmanager
+def _loading(origin: str) -> Iterator[None]:
+    from kubernetes.config import ConfigException
+
+    try:
+        yield
     except Exception as error:
         # A parser's message quotes the file, which holds credentials.
         detail = str(error).rstrip(".") if isinstance(error, ConfigException) else type(error).__name__
         raise Problem(f"Cannot load {origin}: {detail}.") from None
+
+
+def _from_settings(settings: Any, origin: str, explicit: bool) -> Endpoint:
     refreshing = threading.Lock()
 
     def authorization() -> str | None:

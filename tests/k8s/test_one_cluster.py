@@ -1,0 +1,179 @@
+"""Real chaosk8s and our client in one `chaos run`, against API servers on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+NODE = {
+    "metadata": {"name": "node-1", "uid": "1"},
+    "spec": {},
+    "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+}
+CONTROL = """
+from chaoslib.exceptions import InterruptExecution
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.k8s.client.one_cluster import require_one_cluster
+
+def before_experiment_control(context, configuration=None, secrets=None):
+    try:
+        require_one_cluster(context, configuration, secrets)
+    except Problem as problem:
+        raise InterruptExecution(str(problem)) from None
+"""
+
+
+class Api(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = self.path.partition("?")[0]
+        self.server.paths.append(path)
+        items = [NODE] if path.endswith("/nodes") else []
+        body = json.dumps({"metadata": {"uid": self.server.uid}, "items": items}).encode()
+        self.send_response(200 if self.server.uid else 401)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def cluster():
+    servers = []
+
+    def start(uid):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Api)
+        server.uid, server.paths, server.url = uid, [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def kubeconfig(**servers):
+    """The first context is the current one."""
+    content = {
+        "current-context": next(iter(servers)),
+        "clusters": [{"name": name, "cluster": {"server": each.url}} for name, each in servers.items()],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": "me"}} for name in servers],
+        "users": [{"name": "me", "user": {"token": "t"}}],
+    }
+    path = Path("-".join(servers)).absolute()
+    path.write_text(json.dumps(content))
+    return str(path)
+
+
+def probe(module, func, secrets=("kubernetes",), **arguments):
+    provider = {"type": "python", "module": module, "func": func, "arguments": arguments}
+    return {"type": "probe", "name": func, "provider": {**provider, "secrets": list(secrets)}}
+
+
+OURS = probe("chaosmltrain.k8s.probes", "nodes_ready")
+THEIRS = probe("chaosk8s.pod.probes", "count_pods", label_selector="a=b")
+NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+
+
+def experiment(method, **secrets):
+    return {
+        "title": "Two extensions",
+        "description": "Ours is the baseline.",
+        "secrets": {"kubernetes": {f"KUBERNETES_{key}": value for key, value in secrets.items()}},
+        "steady-state-hypothesis": {"title": "Ready", "probes": [{**OURS, "tolerance": ["pass"]}]},
+        "method": method,
+    }
+
+
+def test_a_host_beats_a_kubeconfig_unless_chaosk8s_would_go_there(chaos, cluster):
+    named, default = cluster("a"), cluster("b")
+    chaos.env["KUBECONFIG"] = kubeconfig(default=default)
+
+    assert chaos.run(experiment([], HOST=named.url)).output("nodes_ready")["status"] == "pass"
+    assert NODES in named.paths and not default.paths
+
+    mixed = chaos.run(experiment([THEIRS], HOST=named.url))
+    assert f"{named.url} (KUBERNETES_HOST)" in mixed.console
+    assert f"would reach another cluster, {default.url}" in mixed.console
+    assert PODS not in default.paths + named.paths
+
+
+@pytest.mark.parametrize("route", ["HOST", "CONTEXT"])
+def test_both_reach_the_cluster_that_the_secrets_name(chaos, cluster, route):
+    named, default = cluster("a"), cluster("b")
+    if route == "CONTEXT":
+        chaos.env["KUBECONFIG"] = kubeconfig(default=default, gpu=named)
+
+    run = chaos.run(experiment([THEIRS], **{route: named.url if route == "HOST" else "gpu"}))
+
+    assert run.code == 0 and named.paths == [NODES, PODS, NODES] and not default.paths, run
+
+
+def test_two_addresses_of_one_cluster_are_accepted(chaos, cluster):
+    named, default = cluster("a"), cluster("a")
+    chaos.env["KUBECONFIG"] = kubeconfig(default=default)
+
+    run = chaos.run(experiment([THEIRS], HOST=named.url))
+
+    assert run.code == 0 and NODES in named.paths and PODS in default.paths, run
+
+
+def test_a_cluster_that_cannot_be_identified_is_not_taken_for_ours(chaos, cluster):
+    named, closed = cluster("a"), cluster(None)
+    chaos.env["KUBECONFIG"] = kubeconfig(default=closed)
+
+    run = chaos.run(experiment([THEIRS], HOST=named.url))
+
+    assert f"may not. {closed.url} did not accept the credentials" in run.console
+    assert PODS not in closed.paths
+
+
+def test_several_kubeconfigs_leave_chaosk8s_without_a_cluster(chaos, cluster):
+    first, second = cluster("a"), cluster("b")
+    chaos.env["KUBECONFIG"] = os.pathsep.join([kubeconfig(first=first), kubeconfig(second=second)])
+    program = "import chaosk8s.pod.probes, chaosmltrain.k8s.probes as ours; ours.nodes_ready()"
+
+    ended = subprocess.run([sys.executable, "-c", program], env=os.environ | chaos.env, capture_output=True)
+
+    assert b"They have no cluster" in ended.stderr and b"KUBECONFIG as one file" in ended.stderr
+    assert not first.paths + second.paths
+
+
+def test_the_control_sees_that_chaosk8s_lacks_our_secrets(chaos, cluster):
+    named, default = cluster("a"), cluster("b")
+    Path("checking.py").write_text(CONTROL)
+    chaos.env["KUBECONFIG"] = kubeconfig(default=default, gpu=named)
+    chaos.env["PYTHONPATH"] = os.pathsep.join([os.getcwd(), os.environ["PYTHONPATH"]])
+    controls = {"controls": [{"name": "check", "provider": {"type": "python", "module": "checking"}}]}
+    without = probe("chaosk8s.pod.probes", "count_pods", secrets=(), label_selector="a=b")
+
+    refused = chaos.run(experiment([without], CONTEXT="gpu") | controls)
+
+    assert refused.code == 1 and f"another cluster, {default.url}" in refused.console
+    assert not {NODES, PODS} & {*named.paths, *default.paths}
+    assert chaos.run(experiment([THEIRS], CONTEXT="gpu") | controls).code == 0
+
+
+def test_asking_chaosk8s_leaves_the_clients_shared_settings_alone(cluster):
+    program = (
+        "import chaosk8s.pod.probes, chaosmltrain.k8s.probes as ours\n"
+        "from kubernetes.client import Configuration\n"
+        "Configuration.set_default(Configuration(host='https://mine'))\n"
+        "before = dict(vars(Configuration))\n"
+        "assert ours.nodes_ready()['status'] == 'pass'\n"
+        "assert dict(vars(Configuration)) == before\n"
+    )
+    env = os.environ | {"KUBECONFIG": kubeconfig(default=cluster("a"))}
+
+    ended = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+
+    assert ended.returncode == 0, ended.stderr
