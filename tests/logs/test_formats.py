@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.training.probes import training_summary
 from tests.support.logs import append, event, everything, losses, nested, read, reader, record, steps
 
@@ -148,7 +149,7 @@ CLEAN = {
 ANY_FILE = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "UTF-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
     "capitals": str.upper,
@@ -177,6 +178,15 @@ TABLES = {
     "rows of separators": lambda text: text.replace("\n", "\n,,\n"),
     "repeated header": lambda text: text.replace("\n1000,", "\nstep,loss,lr\n1000,"),
 }
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("start", ["", "März\n"])
+def test_an_attempt_in_an_unread_encoding_is_refused_and_not_left_out(encoding, start):
+    append("1.log", CLEAN["text"])
+    append("2.log", (start + CLEAN["text"]).encode(encoding))
+    with pytest.raises(Problem, match=r"2\.log has NULs between its characters.*save it as UTF-8"):
+        read("*.log")
 
 
 @pytest.mark.parametrize(

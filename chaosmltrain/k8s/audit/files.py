@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import webencodings
 import yaml
 
 from chaosmltrain.activity.errors import Problem
@@ -40,10 +41,11 @@ def read_files(paths: Sequence[str]) -> list[Document]:
 def parse(data: bytes, file: str, only_manifests: bool = True) -> list[Document]:
     if len(data) > _MOST_BYTES:
         raise Problem(f"{file} is over {_MOST_BYTES >> 20} MiB, which is too large for a manifest.")
+    text, _ = webencodings.decode(data, "utf-8")
     try:
         return [
             document
-            for content, node in _load(data)
+            for content, node in _load(text)
             for document in _documents(
                 _copy(content, iter(range(_MOST_VALUES))), node, (), file, only_manifests
             )
@@ -54,22 +56,22 @@ def parse(data: bytes, file: str, only_manifests: bool = True) -> list[Document]
         # The error's own text would quote the file, which may hold a Secret.
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        hint = " If it is a template, render it first." if b"{{" in data else ""
+        hint = " If it is a template, render it first." if "{{" in text else ""
         raise Problem(f"{file} is not valid YAML or JSON{place}.{hint}") from None
 
 
-def _load(data: bytes) -> Iterator[tuple[Any, yaml.Node | None]]:
-    if b"\t" in data:
+def _load(text: str) -> Iterator[tuple[Any, yaml.Node | None]]:
+    if "\t" in text:
         # JSON may be indented with tabs, and YAML may not.
         with suppress(ValueError):
-            data = data.replace(b"\t", b" ") if json.loads(data) else data
+            text = text.replace("\t", " ") if json.loads(text) else text
     depth = 0
-    for event in yaml.parse(data, _LOADER):
+    for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         # The fast loader would overflow the C stack.
         if depth > _DEEPEST:
             raise RecursionError
-    loader = _LOADER(data)
+    loader = _LOADER(text)
     while loader.check_node():
         node = loader.get_node()
         yield loader.construct_document(node), node

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import webencodings
+
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.file_rows import FileRows
@@ -12,8 +14,8 @@ from chaosmltrain.logs.names import Wanted
 
 
 class Document:
-    def __init__(self, file_rows: FileRows, wanted: Wanted, encoding: str) -> None:
-        self._file_rows, self._wanted, self._encoding = file_rows, wanted, encoding
+    def __init__(self, file_rows: FileRows, wanted: Wanted) -> None:
+        self._file_rows, self._wanted = file_rows, wanted
         self._data = bytearray()
         self._is_read = False
 
@@ -28,7 +30,7 @@ class Document:
 
     def finish(self, at_rest: bool) -> None:
         try:
-            document = json.loads(self._data.decode(self._encoding, "replace").strip("\ufeff\0"))
+            document = json.loads(webencodings.decode(self._data, "utf-8")[0].strip("\0"))
         except (ValueError, RecursionError) as error:
             if not self._is_read:
                 why = "it is nested too deeply" if isinstance(error, RecursionError) else error

@@ -1,9 +1,10 @@
 """Files of lines: decode them, take out what was meant for a terminal, and hand each line to its format."""
 
-import codecs
 import re
 import unicodedata
 from itertools import groupby
+
+import webencodings
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
@@ -25,21 +26,10 @@ _ENOUGH_DIGITS = 6
 _FEWEST_TOGETHER, _MOST_TOGETHER = 12, 500
 
 
-def encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for name, text, zeros in (("le", head[0:8:2], head[1:8:2]), ("be", head[1:8:2], head[0:8:2])):
-        if zeros == bytes(4) and all(text):
-            return f"utf-16-{name}"
-    return "utf-8"
-
-
 class Lines:
-    def __init__(self, file_rows: FileRows, wanted: Wanted, encoding: str, pattern: str | None) -> None:
+    def __init__(self, file_rows: FileRows, wanted: Wanted, pattern: str | None) -> None:
         self._file_rows = file_rows
-        self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+        self._decoder = webencodings.IncrementalDecoder("utf-8")
         self._recorder = Recorder(file_rows, wanted)
         self._text = Text(self._recorder)
         self._objects = Records(self._recorder, "jsonl")

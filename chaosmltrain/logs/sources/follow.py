@@ -3,12 +3,14 @@
 import re
 from typing import Protocol
 
+import webencodings
+
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.file_rows import FileRows
 from chaosmltrain.logs.formats import mlflow, tensorboard
 from chaosmltrain.logs.formats.documents import Document
-from chaosmltrain.logs.formats.lines import Lines, encoding_of
+from chaosmltrain.logs.formats.lines import Lines
 from chaosmltrain.logs.names import Wanted
 from chaosmltrain.logs.query import LogQuery
 from chaosmltrain.logs.sources.gunzip import GZIP_MAGIC, Gunzip
@@ -28,6 +30,7 @@ _OTHER_FILES = {
     b":W&B": "a Weights & Biases run file",
 }
 _DOCUMENT = re.compile(r'\s*(?:\{\s*\n|\[\s*\{|\{\s*"[^"]*":\s*\[[^\n]*\n?$)')
+_NUL_PADDED = re.compile(r"[\0\ufffd]{0,8}(?:[^\0-\x08]{1,2}\0{1,3}){8}")
 _TRAINER_STATE = re.compile(r'\s*\{[^{]*"log_history"')
 
 
@@ -126,12 +129,17 @@ class LogFile:
         for magic, what in _OTHER_FILES.items():
             if self.head.startswith(magic):
                 return "other", what
-        encoding = encoding_of(self.head)
-        text = self.head.decode(encoding, "replace").lstrip("\ufeff")
+        text, _ = webencodings.decode(self.head, "utf-8")
+        if _NUL_PADDED.match(text):
+            # Passed over like the files above, it could hide an attempt.
+            raise Problem(
+                f"{self.entry.path} has NULs between its characters, as UTF-32 has, and UTF-16 without a "
+                "byte-order mark: save it as UTF-8."
+            )
         is_document = _TRAINER_STATE.match(text) or (
             name.endswith((".json", ".jsonl")) and (_DOCUMENT.match(text) or '"log_history"' in text)
         )
-        return "document" if is_document and not self._source.pattern else "lines", encoding
+        return "document" if is_document and not self._source.pattern else "lines", ""
 
     def _open(self, kind: str, detail: str) -> Parser | None:
         if kind == "events":
@@ -139,9 +147,9 @@ class LogFile:
         if kind == "metric":
             return mlflow.MetricFile(self._file_rows, self._wanted, detail)
         if kind == "document":
-            return Document(self._file_rows, self._wanted, detail)
+            return Document(self._file_rows, self._wanted)
         if kind == "lines":
-            return Lines(self._file_rows, self._wanted, detail, self._source.pattern)
+            return Lines(self._file_rows, self._wanted, self._source.pattern)
         if kind == "database":
             self._database = mlflow.Database(self.entry.path, self._wanted)
         else:
