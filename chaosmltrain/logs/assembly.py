@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
-from chaosmltrain.logs.file_rows import Key, Series
 from chaosmltrain.logs.history import History
 from chaosmltrain.logs.numbering import Unit, unit_of
 from chaosmltrain.logs.ordering import Chain, Part, arrange
+from chaosmltrain.logs.recording import Key, Series
 from chaosmltrain.logs.track import Track
 from chaosmltrain.logs.values import EARLIEST_DATE
 
@@ -17,8 +17,8 @@ _SERIAL_2010, _SERIAL_2050, _DAYS_IN_A_YEAR = 40_179, 54_789, 365
 
 class Assembly:
     def __init__(self) -> None:
-        # By their first series, each with what its numbering rests on.
-        self._tracks: dict[Series, tuple[object, Track]] = {}
+        # By their first series.
+        self._tracks: dict[Series, Track] = {}
 
     def history(self, key: Key, parts: list[Part]) -> History | None:
         groups = arrange(parts)
@@ -27,7 +27,8 @@ class Assembly:
         followed: list[Track] = []
         for group in groups:
             before = followed[-1] if followed else None
-            tracks = [self._track(chain, key, unit, before, known) for chain in group]
+            tracks = [_track(chain, key, unit, before, known.get(chain[0].series)) for chain in group]
+            self._tracks |= {chain[0].series: track for chain, track in zip(group, tracks, strict=True)}
             if tracks := [track for track in tracks if track.size]:
                 followed.append(_leader(tracks))
         if not followed:
@@ -37,25 +38,17 @@ class Assembly:
         attempts = tuple(attempt for track in followed for attempt in track.attempts(with_times))
         return History(series[-1].format, series[-1].label, attempts, unit)
 
-    def _track(
-        self,
-        chain: Chain,
-        key: Key,
-        unit: Unit,
-        before: Track | None,
-        known: dict[Series, tuple[object, Track]],
-    ) -> Track:
-        first = chain[0].series
-        counts_on = unit == "point" or (unit == "step" and ("epoch" in first or "total" in first))
-        before = before if counts_on else None
-        basis = (unit, before, before.size if before else 0)
-        old_basis, track = known.get(first, (None, None))
-        if not track or old_basis != basis or not track.can_follow([part.series for part in chain]):
-            track = Track(key, unit, first.format, before)
-        for part in chain:
-            track.follow(part.series, part.sides)
-        self._tracks[first] = basis, track
-        return track
+
+def _track(chain: Chain, key: Key, unit: Unit, before: Track | None, track: Track | None) -> Track:
+    """Carries `track` on, unless what it was built from has changed."""
+    first = chain[0].series
+    counts_on = unit == "point" or (unit == "step" and ("epoch" in first or "total" in first))
+    before = before if counts_on else None
+    if not track or not track.can_follow([part.series for part in chain], unit, before):
+        track = Track(key, unit, first.format, before)
+    for part in chain:
+        track.follow(part.series, part.sides)
+    return track
 
 
 def _leader(tracks: list[Track]) -> Track:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from chaosmltrain.logs import names
-from chaosmltrain.logs.file_rows import FileRows, Key
 from chaosmltrain.logs.formats.layout import preference
+from chaosmltrain.logs.recording import Key, Recording
 
 # A likelier name wins unless another is logged this many times as often.
 _MUCH_DENSER = 4
@@ -14,12 +14,12 @@ _DENSER = 1.6
 _FEWEST_WITHOUT_STEPS = 3
 
 
-def choose(all_rows: Iterable[FileRows], named: bool) -> Key | None:
+def choose(recordings: Iterable[Recording], named: bool) -> Key | None:
     """`named` if the user gave the metric, so that only its kinds of line compete."""
     sizes: Counter[Key] = Counter()
     with_rate = set()
-    for file_rows in all_rows:
-        for key, series in file_rows.series.items():
+    for recording in recordings:
+        for key, series in recording.series.items():
             sizes[key] += series.size
             if "rate" in series:
                 with_rate.add(key)
@@ -37,13 +37,5 @@ def choose(all_rows: Iterable[FileRows], named: bool) -> Key | None:
     keys = densest(keys, _MUCH_DENSER)
     best = min(preference(key.name)[0] for key in keys)
     keys = densest([key for key in keys if preference(key.name)[0] == best], _DENSER)
-    return min(
-        keys,
-        key=lambda key: (
-            key.counter == "epoch",
-            key not in with_rate,
-            preference(key.name),
-            key.redrawn,
-            key,
-        ),
-    )
+    keys.sort(key=lambda key: (key.redrawn, key))
+    return min(keys, key=lambda key: (key.counter == "epoch", key not in with_rate, preference(key.name)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chaosmltrain.logs.file_rows import Array
+from chaosmltrain.logs.recording import Array
 
 # Several writers show themselves by repeating one of the first steps, or two steps in a row.
 _FIRST_STEPS = 2

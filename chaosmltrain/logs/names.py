@@ -3,46 +3,36 @@
 import re
 from functools import lru_cache
 
-# Counters, best first. The first group never starts again with an epoch, and the last is expected to.
-GLOBAL_COUNTERS = (
-    "globalstep",
-    "globalsteps",
-    "gstep",
-    "globaliter",
-    "numupdates",
-    "optimizerstep",
-    "optstep",
-)
-_PLAIN_COUNTERS = (
-    *("step", "iteration", "iter", "steps", "iters", "itr", "it", "niter", "update", "updates"),
-    *("totaltimesteps", "timesteps", "timestep", "totalsteps", "totaliters", "numsteps", "iterations"),
-)
-# "pair" is a bare `120/500`, and "bar" the count of a progress bar.
-EPOCH_COUNTERS = ("batch", "batchidx", "batchid", "batchindex", "batches", "minibatch", "pair", "bar")
-_LAST_RESORTS = ("up", "s", "i", "episode", "round")
-
-_ROLES = {
-    "counter": (*GLOBAL_COUNTERS, *_PLAIN_COUNTERS, *EPOCH_COUNTERS, *_LAST_RESORTS),
-    "epoch": ("epoch", "ep", "epochs", "epochidx", "epochnum", "epochid", "e"),
-    "rate": ("lr", "learningrate", "lrate", "learnrate", "lastlr", "lr0", "lrpg0", "epochlearningrate"),
-    "norm": (
-        *("gradnorm", "gradientnorm", "gnorm", "globalgradnorm", "gradnormtotal", "totalgradnorm"),
-        *("totalnorm", "globalnorm", "gradsnorm", "gradl2norm", "norm"),
-    ),
-    "time": (
-        *("timestamp", "walltime", "createdat", "datetime", "asctime", "ts", "time", "date"),
-        *("elapsed", "elapsedtime", "timeelapsed", "runtime", "wall", "totaltime", "seconds"),
-    ),
-    "rank": ("rank", "globalrank", "localrank", "worker", "workerid"),
-    "phase": ("mode", "split", "phase", "stage", "subset", "set", "prefix", "type"),
-    "label": ("metric", "key", "tag", "name", "metricname"),
-}
-_MEANINGS = {name: (role, rank) for role, names in _ROLES.items() for rank, name in enumerate(names)}
-
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
+
+# Counters, best first. The first group never starts again with an epoch, and the last is expected to.
+_GLOBAL = "globalstep globalsteps gstep globaliter numupdates optimizerstep optstep"
+_PLAIN = (
+    "step iteration iter steps iters itr it niter update updates "
+    "totaltimesteps timesteps timestep totalsteps totaliters numsteps iterations"
+)
+# "pair" is a bare `120/500`, and "bar" the count of a progress bar.
+_IN_EPOCH = "batch batchidx batchid batchindex batches minibatch pair bar"
+_LAST_RESORTS = "up s i episode round"
+GLOBAL_COUNTERS, EPOCH_COUNTERS = _set(_GLOBAL), _set(_IN_EPOCH)
+
+_SPELLINGS = {
+    "counter": f"{_GLOBAL} {_PLAIN} {_IN_EPOCH} {_LAST_RESORTS}",
+    "epoch": "epoch ep epochs epochidx epochnum epochid e",
+    "rate": "lr learningrate lrate learnrate lastlr lr0 lrpg0 epochlearningrate",
+    "norm": "gradnorm gradientnorm gnorm globalgradnorm gradnormtotal totalgradnorm "
+    "totalnorm globalnorm gradsnorm gradl2norm norm",
+    "time": "timestamp walltime createdat datetime asctime ts time date "
+    "elapsed elapsedtime timeelapsed runtime wall totaltime seconds",
+    "rank": "rank globalrank localrank worker workerid",
+    "phase": "mode split phase stage subset set prefix type",
+    "label": "metric key tag name metricname",
+}
+_ROLES = {role: text.split() for role, text in _SPELLINGS.items()}
+_MEANINGS = {name: (role, rank) for role, names in _ROLES.items() for rank, name in enumerate(names)}
 
 _SCOPES = _set("train training trainer current cur optim optimizer opt metrics data stats charts misc time")
 _VALIDATION = _set("val valid validation validate validating eval evaluation evaluating test testing dev vl")
@@ -97,9 +87,8 @@ def meaning(name: str) -> tuple[str, int] | None:
     parts = words(name.removesuffix("/max_steps"))
     while parts and "".join(parts) not in _MEANINGS and parts[0] in _SCOPES:
         if parts[0] in ("time", "data") and not re.match(r"(?i)\w+/", name):
-            return (
-                None  # `time/iterations` is a counter in a group; `time_step` and `data_time` are durations.
-            )
+            # `time/iterations` is a counter in a group; `time_step` and `data_time` are durations.
+            return None
         parts = parts[1:]
     if found := _MEANINGS.get("".join(parts)):
         # `train_time` and `time/step` measure how long something took.

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from chaosmltrain.logs import names
-from chaosmltrain.logs.file_rows import Array, Key, Rows, Series
+from chaosmltrain.logs.recording import Array, Key, Rows, Series
 
 Unit = Literal["step", "epoch", "point"]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from chaosmltrain.logs.file_rows import Series
+from chaosmltrain.logs.recording import Series
+from chaosmltrain.logs.sources.versions import Version
 from chaosmltrain.logs.values import EARLIEST_DATE
-from chaosmltrain.storage.base import Entry
 
 _ROTATED = re.compile(r"(.*\.(?:log|txt|out|jsonl|csv))(?:[.-](\d[\d_.-]*?))?(?:\.gz)?")
 _EVENTS = re.compile(r".*tfevents\.\d+\.(.+\.\d+)\.(\d+)(?:\.v2)?")
@@ -23,13 +23,9 @@ class Part:
 
     series: Series
     sides: list[Series]
-    entry: Entry
-    location: int
+    file: Version
     # In a drill, the poll at which the file first had points. What was seen to come later did come later.
     arrival: int
-    # How many files had this path before it.
-    generation: int
-    was_rotated: bool
 
     @cached_property
     def began(self) -> float | None:
@@ -39,9 +35,9 @@ class Part:
     @cached_property
     def rotation(self) -> tuple[str, tuple[int, object]]:
         """The live file's path, and a key that sorts `log.2`, `log.1`, `log`, or dated files by date."""
-        found = _ROTATED.fullmatch(self.entry.path)
+        found = _ROTATED.fullmatch(self.file.path)
         if not found or not found[2]:
-            return found[1] if found else self.entry.path, (2, self.generation)
+            return found[1] if found else self.file.path, (2, self.file.generation)
         return found[1], (0, -int(found[2])) if found[2].isdigit() and len(found[2]) < 5 else (1, found[2])
 
 
@@ -71,7 +67,7 @@ def arrange(parts: list[Part]) -> list[list[Chain]]:
         else:
             groups.append([chain])
             by_name[name] = groups[-1]
-    return [sorted(group, key=lambda c: (c[0].location, natural(c[0].entry.path))) for group in groups]
+    return [sorted(group, key=lambda c: (c[0].file.location, natural(c[0].file.path))) for group in groups]
 
 
 def _rotations(parts: list[Part]) -> list[Chain]:
@@ -83,8 +79,8 @@ def _rotations(parts: list[Part]) -> list[Chain]:
         family.sort(key=lambda part: part.rotation[1])
         chains.append(family[:1])
         for earlier, part in pairwise(family):
-            was_rotated = earlier.was_rotated or earlier.rotation[1][0] < 2
-            if was_rotated and part.entry.attempt == earlier.entry.attempt:
+            was_rotated = earlier.file.was_rotated or earlier.rotation[1][0] < 2
+            if was_rotated and part.file.entry.attempt == earlier.file.entry.attempt:
                 chains[-1].append(part)
             else:
                 chains.append([part])
@@ -97,28 +93,28 @@ def _in_order(chains: list[Chain]) -> list[Chain]:
     numbered = len({re.sub(r"\d+", "", chain[0].rotation[0]) for chain in chains}) == 1
 
     def order(chain: Chain) -> tuple[object, ...]:
-        first = chain[0]
+        file = chain[0].file
         arrival = min(part.arrival for part in chain)
-        if first.entry.attempt is not None:
-            return 0, first.location, first.entry.attempt, arrival, natural(first.entry.path)
-        when = (first.began, 0) if dated else (first.location, 0 if numbered else chain[-1].entry.modified)
-        return 1, arrival, *when, natural(first.entry.path), first.generation
+        if file.entry.attempt is not None:
+            return 0, file.location, file.entry.attempt, arrival, natural(file.path)
+        place = file.location, 0 if numbered else chain[-1].file.entry.modified
+        return 1, arrival, chain[0].began if dated else place, natural(file.path), file.generation
 
     return sorted(chains, key=order)
 
 
 def _launch_name(part: Part) -> object:
     """The same for the files of ranks that were started together."""
-    if part.entry.attempt is not None:
-        return part.location, part.entry.attempt
-    return _RANKED.sub("", _TORCHRUN.sub(r"\1/", part.rotation[0])), part.generation
+    if part.file.entry.attempt is not None:
+        return part.file.location, part.file.entry.attempt
+    return _RANKED.sub("", _TORCHRUN.sub(r"\1/", part.rotation[0])), part.file.generation
 
 
 def _ran_together(one: Chain, other: Chain, named_alike: bool) -> bool:
     first, second = one[0], other[0]
-    if first.entry.attempt is not None or second.entry.attempt is not None:
+    if first.file.entry.attempt is not None or second.file.entry.attempt is not None:
         return named_alike
-    if first.generation != second.generation and first.entry.path == second.entry.path:
+    if first.file.generation != second.file.generation and first.file.path == second.file.path:
         return False
     same_start = _start(first) == _start(second)
     if not (first.began and second.began):
@@ -141,5 +137,5 @@ def _same_process(earlier: Part, later: Part) -> bool:
 
     A restarted container has the same host and process number, but counts its files from the start again.
     """
-    one, other = _EVENTS.fullmatch(earlier.entry.name), _EVENTS.fullmatch(later.entry.name)
+    one, other = _EVENTS.fullmatch(earlier.file.entry.name), _EVENTS.fullmatch(later.file.entry.name)
     return bool(one and other and one[1] == other[1] and int(one[2]) < int(other[2]))

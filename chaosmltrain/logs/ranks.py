@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from chaosmltrain.logs.file_rows import Array, Series
+from chaosmltrain.logs.recording import Array, Series
 
 # Another rank takes over once it is ahead, with this many lines since the followed one last printed.
 _SILENT_LINES = 10

@@ -7,24 +7,25 @@ import numpy as np
 
 from chaosmltrain.logs import names
 from chaosmltrain.logs.cutter import Cutter
-from chaosmltrain.logs.file_rows import Array, Columns, Key, Series
 from chaosmltrain.logs.history import Curve
 from chaosmltrain.logs.numbering import Counts, Points, Unit
 from chaosmltrain.logs.ranks import Ranks
+from chaosmltrain.logs.recording import Array, Columns, Key, Series
 
 _ROWS_AT_ONCE = 100_000
 
 
-class Track:
+class Track(Columns):
     """The points of one file, or of the files that one writer filled in turn."""
 
     def __init__(self, key: Key, unit: Unit, format: str, before: "Track | None") -> None:
+        super().__init__()
         self._numbering: Points | Counts = Points() if unit == "point" else Counts(key.counter)
+        self._basis = unit, before, before and before.size
         if before:
             self._numbering = copy.deepcopy(before._numbering)
         # An event file has one writer, which cannot have died between two records.
         self._cutter = Cutter(repeats=key.redrawn or format == "tensorboard")
-        self._points = Columns()
         self._cuts = [0]
         self._ranks = Ranks()
         # How many rows were taken from each series, in order.
@@ -32,14 +33,16 @@ class Track:
         self._first_point = 0
         self._joined: dict[str, tuple[Series, int, int]] = {}
 
-    def can_follow(self, chain: list[Series]) -> bool:
-        """Is all that is new in these series at their end?"""
+    def can_follow(self, chain: list[Series], unit: Unit, before: "Track | None") -> bool:
+        """Does the numbering rest on the same, and is all that is new in these series at their end?"""
+        if self._basis != (unit, before, before and before.size):
+            return False
         known = list(self.taken)
         return known == chain[: len(known)] and all(self.taken[each] == each.size for each in known[:-1])
 
     def follow(self, series: Series, sides: list[Series]) -> None:
         if series not in self.taken:
-            self._ranks, self._first_point, self._joined = Ranks(), self._points.size, {}
+            self._ranks, self._first_point, self._joined = Ranks(), self.size, {}
         elif series is not next(reversed(self.taken)):
             return
         for start in range(self.taken.get(series, 0), series.size, _ROWS_AT_ONCE):
@@ -59,34 +62,27 @@ class Track:
     def _add(self, rows: dict[str, Array]) -> None:
         rows["step"] = self._numbering.steps(rows)
         keep, cuts = self._cutter.sort_out(rows["step"])
-        self._cuts += [self._points.size + cut for cut in cuts]
+        self._cuts += [self.size + cut for cut in cuts]
         unused = ("epoch", "total", "rank")
-        self._points.append({name: column[keep] for name, column in rows.items() if name not in unused})
+        self.append({name: column[keep] for name, column in rows.items() if name not in unused})
 
     def _join(self, role: str, side: Series) -> None:
         """Fill in values logged apart from the loss: the one just before or after it, if of the same step."""
         known, points_done, side_done = self._joined.get(role, (None, 0, 0))
-        places, start = self._points["place"], self._first_point
+        places, start = self["place"], self._first_point
         if known is side and side.size == side_done:
             start = points_done
         elif known is side:
             start += int(np.searchsorted(places[start:points_done], side["place"][side_done - 1]))
-        self._joined[role] = side, self._points.size, side.size
-        column, counters = self._points.writable(role)[start:], self._points["counter"][start:]
+        self._joined[role] = side, self.size, side.size
+        column, counters = self.writable(role)[start:], self["counter"][start:]
         after = np.searchsorted(side["place"], places[start:], side="right")
         for near in (np.maximum(after - 1, 0), np.minimum(after, side.size - 1)):
             fits = np.isnan(column) & (side["counter"][near] == counters)
             found = side["value"][near[fits]]
             column[fits] = np.where(np.isnan(found), np.inf, found) if role == "norm" else found
 
-    @property
-    def size(self) -> int:
-        return self._points.size
-
     def attempts(self, with_times: bool = True) -> list[Curve]:
-        if not self.size:
-            return []
-        points = self._points
-        times = points["time" if with_times else "nothing"]
-        whole = Curve(points["step"], points["value"], points["rate"], times, points["norm"])
+        times = self["time" if with_times else "nothing"]
+        whole = Curve(self["step"], self["value"], self["rate"], times, self["norm"])
         return [whole[start:stop] for start, stop in pairwise([*self._cuts, self.size])]

@@ -7,15 +7,14 @@ import webencodings
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
-from chaosmltrain.logs.file_rows import FileRows
 from chaosmltrain.logs.formats.layout import Recorder
 from chaosmltrain.logs.formats.records import Records
-from chaosmltrain.logs.names import Wanted
+from chaosmltrain.logs.recording import Parser, Recording
 
 
-class Document:
-    def __init__(self, file_rows: FileRows, wanted: Wanted) -> None:
-        self._file_rows, self._wanted = file_rows, wanted
+class Document(Parser):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
         self._data = bytearray()
         self._is_read = False
 
@@ -25,7 +24,7 @@ class Document:
         self._data += data
         if len(self._data) > limits.DOCUMENT_BYTES:
             limit = limits.DOCUMENT_BYTES >> 20
-            raise Problem(f"{self._file_rows.path} is beyond the limit of {limit} MiB for one JSON document.")
+            raise Problem(f"{self._recording.path} is beyond the limit of {limit} MiB for one JSON document.")
         return True
 
     def finish(self, at_rest: bool) -> None:
@@ -34,10 +33,10 @@ class Document:
         except (ValueError, RecursionError) as error:
             if not self._is_read:
                 why = "it is nested too deeply" if isinstance(error, RecursionError) else error
-                self._file_rows.flaw = f"{self._file_rows.path} is not whole JSON ({why})"
+                self._recording.flaw = f"{self._recording.path} is not whole JSON ({why})"
             return
-        self._data, self._is_read, self._file_rows.flaw = bytearray(), True, None
-        recorder = Recorder(self._file_rows, self._wanted)
+        self._data, self._is_read, self._recording.flaw = bytearray(), True, None
+        recorder = Recorder(self._recording)
         is_state = isinstance(document, dict) and "log_history" in document
         records = Records(recorder, "trainer_state" if is_state else "json")
         for record in _records(document["log_history"] if is_state else document):

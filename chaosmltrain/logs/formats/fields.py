@@ -175,9 +175,8 @@ def _name_bare_counts(fields: list[Field], bare: list[Field], line: str, wanted:
     """`[3][120/500]`, `[3, 2000]` or `120:` before the loss, where no name says what counts."""
     roles = {names.role(field.name) for field in fields if field.name != "bar"}
     loss = next((field for field in fields if wanted(field.name) or "loss" in names.words(field.name)), None)
-    last = (
-        fields[-2] if fields and fields[-1].name == "/" and not line[fields[-1].end :].strip(" ]\r") else None
-    )
+    ends_in_total = fields and fields[-1].name == "/" and not line[fields[-1].end :].strip(" ]\r")
+    last = fields[-2] if ends_in_total else None
     bare = [field for field in bare if loss is None or field.start < loss.start or field is last]
     for first, second in pairwise(fields):
         listed = line[first.start - 1] + line[first.end : second.start] + line[second.end : second.end + 1]
@@ -187,18 +186,15 @@ def _name_bare_counts(fields: list[Field], bare: list[Field], line: str, wanted:
         if bare and bare[0] is fields[0] and _TASK_PREFIX.match(line):
             bare[0].name = "rank"  # `srun --label`
         return
-    following = dict(zip(map(id, fields), fields[1:], strict=False))
-    paired = [field for field in bare if id(field) in following and following[id(field)].name == "/"]
+    following = dict(pairwise(fields))
+    paired = [field for field in bare if field in following and following[field].name == "/"]
     if any(field.name == "bar" for field in fields):
         if paired and "epoch" not in roles:
             paired[0].name = "epoch"
         return
     count = (paired or bare)[-1]
-    stands_out = (
-        line[: count.start][-2:].strip() == "["
-        or _TASK_PREFIX.match(line)
-        or following.get(id(count)) is loss
-    )
+    is_bracketed = line[: count.start][-2:].strip() == "["
+    stands_out = is_bracketed or _TASK_PREFIX.match(line) or following.get(count) is loss
     if not (paired or stands_out or "epoch" in roles):
         return
     earlier = [field for field in bare if field.start < count.start]
@@ -221,10 +217,7 @@ def _mark_validation(fields: list[Field], line: str) -> None:
     for field in fields:
         if names.loss_grade(field.name) is not None and "train" not in field.name.lower():
             # `val loss 1.5` says nothing of the losses after it; `Test: ...` does.
-            marks = [
-                mark
-                for mark in _VALIDATING.finditer(line, 0, field.start)
-                if not line[mark.end() :].lower().lstrip().startswith("loss")
-            ]
+            words = _VALIDATING.finditer(line, 0, field.start)
+            marks = [word for word in words if not line[word.end() :].lower().lstrip().startswith("loss")]
             if marks and not marks[-1][1]:
                 field.name = f"val {field.name}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chaosmltrain.logs import names, values
-from chaosmltrain.logs.file_rows import Array, FileRows, Series
+from chaosmltrain.logs.recording import Array, Recording, Series
 
 _COLUMNS = ("value", "place", "counter", "total", "epoch", "rate", "norm", "time", "rank")
 _READERS: dict[str, Callable[[object], float | None]] = {
@@ -95,8 +95,8 @@ Layout = list[_Feed]
 
 
 class Recorder:
-    def __init__(self, file_rows: FileRows, wanted: names.Wanted) -> None:
-        self.file_rows, self.wanted = file_rows, wanted
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.wanted = recording, recording.wanted
         # From headings such as `Epoch 3/20`, for the records below them that do not say.
         self.epoch: object = None
         self.step: object = None
@@ -137,8 +137,8 @@ class Recorder:
 
     def _lay_out(self, labels: tuple[str, ...], format: str, redrawn: bool) -> Layout:
         at = best_of_each_role(labels)
-        if format != "text" or len(self.file_rows.names) < 200:
-            self.file_rows.note(label for label in labels if label and label != "/" and not names.role(label))
+        if format != "text" or len(self.recording.names) < 200:
+            self.recording.note(label for label in labels if label and label != "/" and not names.role(label))
         counter = names.counter_name(labels[at["counter"]]) if "counter" in at else ""
         if counter and labels[at["counter"] + 1 :][:1] == ("/",):
             at["total"] = at["counter"] + 1
@@ -155,18 +155,15 @@ class Recorder:
 
         def feed(index: int, series: Series) -> _Feed:
             indices = (index, *(at.get(column, _NOTHING) for column in _COLUMNS[1:]))
-            return _Feed(
-                indices, itemgetter(*indices), self._batches.setdefault(series, _Batch(series, needs))
-            )
+            batch = self._batches.setdefault(series, _Batch(series, needs))
+            return _Feed(indices, itemgetter(*indices), batch)
 
         metrics = self._metrics(labels, format)
         kind = counter or needs or ""
-        layout = [
-            feed(index, self.file_rows.series_for(labels[index], kind, format, redrawn)) for index in metrics
-        ]
+        layout = [feed(i, self.recording.series_for(labels[i], kind, format, redrawn)) for i in metrics]
         if counter and not metrics:
             sides = [at[role] for role in ("rate", "norm") if role in at]
-            layout += [feed(index, self.file_rows.side_for(labels[index])) for index in sides]
+            layout += [feed(index, self.recording.side_for(labels[index])) for index in sides]
         return layout
 
     def _metrics(self, labels: tuple[str, ...], format: str) -> list[int]:

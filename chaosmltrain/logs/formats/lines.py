@@ -8,13 +8,12 @@ import webencodings
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
-from chaosmltrain.logs.file_rows import FileRows
 from chaosmltrain.logs.formats import jsonl
 from chaosmltrain.logs.formats.custom import Custom
 from chaosmltrain.logs.formats.layout import Recorder
 from chaosmltrain.logs.formats.records import Records
 from chaosmltrain.logs.formats.text import VARYING, Text
-from chaosmltrain.logs.names import Wanted
+from chaosmltrain.logs.recording import Parser, Recording
 
 # A terminal echoes a pressed key's escape as `^[`.
 _ESCAPES = re.compile(r"(?:\x1b|\^\[)\[[0-?]*[ -/]*[@-~]")
@@ -26,16 +25,15 @@ _ENOUGH_DIGITS = 6
 _FEWEST_TOGETHER, _MOST_TOGETHER = 12, 500
 
 
-class Lines:
-    def __init__(self, file_rows: FileRows, wanted: Wanted, pattern: str | None) -> None:
-        self._file_rows = file_rows
+class Lines(Parser):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
         self._decoder = webencodings.IncrementalDecoder("utf-8")
-        self._recorder = Recorder(file_rows, wanted)
+        self._recorder = Recorder(recording)
         self._text = Text(self._recorder)
         self._objects = Records(self._recorder, "jsonl")
-        self._custom = Custom(pattern, self._recorder) if pattern else None
-        self._unfinished = ""
-        self._last_line = ""
+        self._custom = Custom(pattern, self._recorder) if (pattern := recording.query.pattern) else None
+        self._unfinished = self._last_line = ""
         self._took_unfinished = False
 
     def feed(self, data: bytes) -> bool:
@@ -53,9 +51,8 @@ class Lines:
         end = _end_of_lines(text.removesuffix("\r"))  # That may be half of a CRLF.
         self._unfinished = text[end:]
         if len(self._unfinished) > limits.LINE_BYTES:
-            raise Problem(
-                f"{self._file_rows.path} has a line beyond the limit of {limits.LINE_BYTES >> 20} MiB."
-            )
+            limit = limits.LINE_BYTES >> 20
+            raise Problem(f"{self._recording.path} has a line beyond the limit of {limit} MiB.")
         self._take(text[:end])
         return True
 
@@ -108,8 +105,7 @@ class Lines:
                 continue
             if shape[:2] == b'{"' and (record := jsonl.parse(line.lstrip())) is not None:
                 if not self._objects.add_object(record) and (message := jsonl.message(record)):
-                    message = _ESCAPES.sub("", message)
-                    text.add(message, message.encode(errors="replace").translate(None, VARYING))
+                    text.add(_ESCAPES.sub("", message))
             elif not (text.table and text.table.add(line)):
                 text.add(line, shape)
 

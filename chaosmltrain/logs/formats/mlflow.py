@@ -13,8 +13,8 @@ import numpy as np
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits, values
-from chaosmltrain.logs.file_rows import Array, FileRows
-from chaosmltrain.logs.names import Wanted
+from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.logs.recording import Array, Parser, Recording
 from chaosmltrain.storage.base import Entry, Store
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -24,26 +24,25 @@ _ROWS_AT_ONCE = 100_000
 _BUSY_SECONDS = 10
 
 
-def run_and_metric(path: str) -> tuple[str, str] | None:
-    """The run's folder and the metric's name, if this is a file of the file store."""
-    found = _METRIC_PATH.fullmatch(path)
-    return (found[1], found[2]) if found else None
+def run_of(path: str) -> str | None:
+    """The run's folder, if this is a metric's file in the file store."""
+    return found[1] if (found := _METRIC_PATH.fullmatch(path)) else None
 
 
-def _keep(file_rows: FileRows, name: str, wanted: Wanted, format: str, rows: Array) -> None:
+def _keep(recording: Recording, name: str, format: str, rows: Array) -> None:
     """Each row is milliseconds, value and step."""
     milliseconds, value, step = rows[np.isfinite(rows[:, [0, 2]]).all(axis=1)].T
     # Names are stored apart, so only the time, then the step, says which learning rate goes with which loss.
     place = (milliseconds.astype(np.int64) << 20) + step.astype(np.int64) % (1 << 20)
-    for series in file_rows.homes(name, wanted, format):
+    for series in recording.homes(name, format):
         series.append({"place": place, "counter": step, "value": value, "time": milliseconds / 1000})
 
 
-class MetricFile:
-    def __init__(self, file_rows: FileRows, wanted: Wanted, name: str) -> None:
-        self._file_rows, self._wanted, self._name = file_rows, wanted, name
-        self._unfinished = b""
-        self._is_used = bool(file_rows.homes(name, wanted, "mlflow"))
+class MetricFile(Parser):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        self._name, self._unfinished = _METRIC_PATH.sub(r"\2", recording.path), b""
+        self._is_used = bool(recording.homes(self._name, "mlflow"))
 
     def feed(self, data: bytes) -> bool:
         if self._is_used:
@@ -54,26 +53,25 @@ class MetricFile:
                 for time, text, step in _METRIC_LINE.findall(lines)
                 if (value := values.number(text.decode(errors="replace"))) is not None
             ]
-            _keep(self._file_rows, self._name, self._wanted, "mlflow", np.array(rows, float).reshape(-1, 3))
+            _keep(self._recording, self._name, "mlflow", np.array(rows, float).reshape(-1, 3))
         return True
-
-    def finish(self, at_rest: bool) -> None:
-        """MLflow ends every line."""
 
 
 class Database:
     """The rows of each run. They are only ever added, so a poll asks for those past the last one seen."""
 
-    def __init__(self, path: str, wanted: Wanted) -> None:
-        self.all_rows: dict[str, FileRows] = {}
-        self._path, self._wanted = path, wanted
+    def __init__(self, path: str, query: LogQuery) -> None:
+        self.recordings: dict[str, Recording] = {}
+        self._path, self._query = path, query
         self._last: tuple[Any, ...] | None = None
 
     def update(self, store: Store, entry: Entry) -> bool:
         """False if the rows that were read are no longer there."""
         try:
-            with _local_copy(store, entry) as path, closing(_connect(path)) as database:
-                return self._read(database)
+            with _local_copy(store, entry) as path:
+                uri = f"{Path(path).absolute().as_uri()}?mode=ro"
+                with closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS)) as database:
+                    return self._read(database)
         except (sqlite3.Error, TypeError, ValueError) as error:
             raise Problem(f"Cannot read {self._path} as an MLflow database: {error}.") from None
 
@@ -93,14 +91,10 @@ class Database:
             self._last = batch[-1]
             batch.sort(key=lambda row: (row[1], row[2], row[3], row[5]))
             for (run, name), group in groupby(batch, lambda row: row[1:3]):
-                file_rows = self.all_rows.setdefault(run, FileRows(f"{self._path}#{run}"))
+                recording = self.recordings.setdefault(run, Recording(f"{self._path}#{run}", self._query))
                 numbers = np.array([row[3:] for row in group], float)
-                _keep(file_rows, str(name), self._wanted, "mlflow_sqlite", numbers)
+                _keep(recording, str(name), "mlflow_sqlite", numbers)
         return True
-
-
-def _connect(path: str) -> sqlite3.Connection:
-    return sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=ro", uri=True, timeout=_BUSY_SECONDS)
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def qualifiers(labels: tuple[str, ...]) -> tuple[list[int], int | None]:
 class Records:
     def __init__(self, recorder: Recorder, format: str) -> None:
         self._recorder, self._format = recorder, format
-        self._shapes: dict[tuple[str, ...], tuple[Layout, list[int], int | None]] = {}
+        self._study = lru_cache(_SHAPES_KEPT)(lambda each: (recorder.layout(each, format), *qualifiers(each)))
 
     def add_object(self, record: dict[str, Any]) -> bool:
         if dict in map(type, record.values()):
@@ -55,16 +55,15 @@ class Records:
         labels = tuple(records[0])
         alike = all(map(labels.__eq__, map(tuple, records)))
         return alike and self.add_many(
-            labels, len(records), lambda at: list(map(itemgetter(labels[at]), records))
+            labels, len(records), lambda at: [*map(itemgetter(labels[at]), records)]
         )
 
     def add(self, labels: tuple[str, ...], cells: Sequence[Any]) -> bool:
         """False if there was nothing to keep."""
-        layout, phases, label = self._shapes.get(labels) or self._study(labels)
+        layout, phases, label = self._study(labels)
         if phases or label is not None:
-            layout = self._qualified(
-                labels, [cells[at] for at in phases], None if label is None else cells[label]
-            )
+            metric = None if label is None or cells[label] is None else str(cells[label])
+            layout = self._qualified(labels, [cells[at] for at in phases], metric)
         self._recorder.add(layout, cells)
         return bool(layout)
 
@@ -79,15 +78,6 @@ class Records:
             self._recorder.add_many(layout, count, column)
         return bool(layout)
 
-    def _study(self, labels: tuple[str, ...]) -> tuple[Layout, list[int], int | None]:
-        if labels not in self._shapes:
-            if len(self._shapes) > _SHAPES_KEPT:
-                self._shapes.clear()
-            self._shapes[labels] = self._recorder.layout(labels, self._format), *qualifiers(labels)
-        return self._shapes[labels]
-
-    def _qualified(self, labels: tuple[str, ...], phases: list[Any], label: object) -> Layout:
+    def _qualified(self, labels: tuple[str, ...], phases: list[Any], metric: str | None) -> Layout:
         phase = " ".join([cell for cell in phases if isinstance(cell, str)])
-        return self._recorder.layout(
-            qualify(labels, phase, None if label is None else str(label)), self._format
-        )
+        return self._recorder.layout(qualify(labels, phase, metric), self._format)

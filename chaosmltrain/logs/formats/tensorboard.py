@@ -6,6 +6,7 @@ each kind is parsed, and all that look like it are decoded together as the rows 
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 import google_crc32c
 import numpy as np
@@ -13,9 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits
-from chaosmltrain.logs.file_rows import Array, FileRows, Series
 from chaosmltrain.logs.formats import events
-from chaosmltrain.logs.names import Wanted
+from chaosmltrain.logs.recording import Array, Parser, Recording, Series
 from chaosmltrain.storage.protobuf import CRC_MASK_DELTA, masked_crc
 
 _HEADER, _TRAILER = 12, 4
@@ -27,24 +27,22 @@ def is_header(data: bytes) -> bool:
     return len(data) >= _HEADER and masked_crc([data[:8]]) == int.from_bytes(data[8:_HEADER], "little")
 
 
-class EventFile:
-    def __init__(self, file_rows: FileRows, wanted: Wanted) -> None:
-        self._file_rows, self._wanted = file_rows, wanted
+class EventFile(Parser):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
         self._unfinished = b""
         self._offset = 0
         # The whole size of a record by its header, for headers whose checksum is right.
         self._sizes: dict[bytes, int] = {}
 
     def feed(self, data: bytes) -> bool:
+        """A partial last record is normal, and waits for its rest."""
         data = self._unfinished + data
         starts, end = self._find_records(data)
         if starts:
             self._decode(np.frombuffer(data, np.uint8), np.array(starts))
         self._unfinished, self._offset = data[end:], self._offset + end
         return True
-
-    def finish(self, at_rest: bool) -> None:
-        """A partial last record is normal, and waits for its rest."""
 
     def _find_records(self, data: bytes) -> tuple[list[int], int]:
         starts: list[int] = []
@@ -58,8 +56,7 @@ class EventFile:
             except KeyError:
                 header = data[position : position + _HEADER]
             if position > len(data):
-                unfinished = starts.pop()
-                return starts, unfinished
+                return starts[:-1], starts[-1]
             if len(header) < _HEADER:
                 return starts, position
             if is_header(header):
@@ -74,7 +71,7 @@ class EventFile:
         length = int.from_bytes(header[:8], "little")
         if length > limits.RECORD_BYTES:
             raise Problem(
-                f"{self._file_rows.path} claims a record of {length:,} bytes, "
+                f"{self._recording.path} claims a record of {length:,} bytes, "
                 f"beyond the limit of {limits.RECORD_BYTES >> 20} MiB."
             )
         if len(self._sizes) > _HEADERS_KEPT:
@@ -82,8 +79,8 @@ class EventFile:
         self._sizes[header] = _HEADER + length + _TRAILER
 
     def _note_damage(self, position: int) -> None:
-        flaw = f"{self._file_rows.path} fails its checksum at byte {self._offset + position:,}"
-        self._file_rows.flaw = self._file_rows.flaw or flaw
+        flaw = f"{self._recording.path} fails its checksum at byte {self._offset + position:,}"
+        self._recording.flaw = self._recording.flaw or flaw
 
     def _decode(self, data: Array, starts: Array) -> None:
         lengths = sliding_window_view(data, 4)[starts].view("<u4")[:, 0]
@@ -91,15 +88,15 @@ class EventFile:
         found: defaultdict[Series, list[dict[str, Array]]] = defaultdict(list)
         for group in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
             records = sliding_window_view(data, int(lengths[group[0]]) + _TRAILER)[starts[group] + _HEADER]
-            self._decode_same_length(records, starts[group], found)
+            for series, rows in self._scalars(records, starts[group]):
+                found[series].append(rows)
         for series, parts in found.items():
             rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
             in_order = np.argsort(rows["place"], kind="stable")
             series.append({name: column[in_order] for name, column in rows.items()})
 
-    def _decode_same_length(
-        self, records: Array, starts: Array, found: defaultdict[Series, list[dict[str, Array]]]
-    ) -> None:
+    def _scalars(self, records: Array, starts: Array) -> Iterator[tuple[Series, dict[str, Array]]]:
+        """Of records that have one length."""
         left = np.ones(len(records), bool)
         while left[first := int(left.argmax())]:
             event = records[first, :-_TRAILER].tobytes()
@@ -116,7 +113,7 @@ class EventFile:
             homes = [
                 (series, offset, dtype)
                 for tag, offset, dtype in outline.scalars
-                for series in self._file_rows.homes(tag, self._wanted, "tensorboard")
+                for series in self._recording.homes(tag, "tensorboard")
             ]
             if homes:
                 if not (sound := _sound(records[alike])).all():
@@ -125,7 +122,7 @@ class EventFile:
                 shared = {"place": places, "counter": _steps(rows, outline.step)}
                 shared["time"] = _column(rows, outline.time, "<f8")
                 for series, offset, dtype in homes:
-                    found[series].append({**shared, "value": _column(rows, offset, dtype)})
+                    yield series, {**shared, "value": _column(rows, offset, dtype)}
 
 
 def _alike(records: Array, first: int, others: Array, mask: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from chaosmltrain.logs import limits, names, values
 from chaosmltrain.logs.formats import digit_masks
@@ -37,12 +36,8 @@ _BOX_ROW = re.compile(r"\s*\|\s*([^|]*?[^|\s])\s*\|\s*(\S+)\s*\|\s*")
 _NOT_A_HEADING = re.compile(r"(?i)sav|load|resum|restor|check|ckpt|best|val|test|total|max|num|stop")
 
 
-class _Heading(NamedTuple):
-    """The cells that give an epoch, a step or a time to the lines below."""
-
-    epoch: int | None
-    step: int | None
-    time: int | None
+# The cells that give an epoch, a step and a time to the lines below.
+_Heading = tuple[int | None, int | None, int | None]
 
 
 @dataclass
@@ -74,7 +69,9 @@ class Text:
         metric = recorder.wanted.metric
         self._keywords = re.compile(_KEYWORDS + (f"|{re.escape(metric.split('_')[-1])}" if metric else ""))
 
-    def add(self, line: str, shape: bytes) -> None:
+    def add(self, line: str, shape: bytes | None = None) -> None:
+        if shape is None:
+            shape = line.encode(errors="replace").translate(None, VARYING)
         if kind := self._kinds.get(shape):
             for form in kind.forms:
                 if form.pattern and (found := form.pattern.match(line)):
@@ -104,14 +101,14 @@ class Text:
 
     def _study(self, line: str, shape: bytes) -> None:
         if table := table_under(line, self._recorder):
-            self.table, self._recorder.file_rows.header = table, table.labels
-            self._recorder.file_rows.note(label for label in table.labels if label and not names.role(label))
+            self.table, self._recorder.recording.header = table, table.labels
+            self._recorder.recording.note(label for label in table.labels if label and not names.role(label))
             return
         if keras := _KERAS.search(line):
             self._add_keras(line, keras)
             return
         if len(self._kinds) > _KINDS_BEFORE_HIDING_HASHES and (plain := _HASH.sub("*", line)) != line:
-            self.add(plain, plain.encode(errors="replace").translate(None, VARYING))
+            self.add(plain)
             return
         fields = find_fields(line, self._recorder.wanted)
         labels = tuple(each.name for each in fields)
@@ -161,12 +158,8 @@ class Text:
 
     def _add_boxed(self, line: str) -> bool:
         """A record printed as rows of `| name | value |` between two rules."""
-        if (
-            line.count("|") == 3
-            and len(line) < 200
-            and (row := _BOX_ROW.fullmatch(line))
-            and values.number(row[2]) is not None
-        ):
+        row = _BOX_ROW.fullmatch(line) if line.count("|") == 3 and len(line) < 200 else None
+        if row and values.number(row[2]) is not None:
             if len(self._box) < limits.NAMES:
                 self._box[row[1]] = row[2]
             return True
@@ -187,9 +180,7 @@ def _heading(fields: list[Field], line: str) -> _Heading | None:
         return None  # `epochs: 90` is a setting.
     if _NOT_A_HEADING.search(line, max(0, min(count.start for count in counts) - 30)):
         return None
-    return _Heading(
-        roles.get("epoch"), roles.get("counter"), roles.get("time") if "timestamp" in labels else None
-    )
+    return roles.get("epoch"), roles.get("counter"), roles.get("time") if "timestamp" in labels else None
 
 
 def _pattern(line: str, fields: list[Field]) -> re.Pattern[str] | None:

@@ -9,11 +9,11 @@ from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.logs import names
 from chaosmltrain.logs.assembly import Assembly
 from chaosmltrain.logs.choice import choose
-from chaosmltrain.logs.file_rows import Key, Series
 from chaosmltrain.logs.formats import mlflow
 from chaosmltrain.logs.history import History
 from chaosmltrain.logs.ordering import Part, natural
 from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.logs.recording import Key, Series
 from chaosmltrain.logs.sources.explanation import explain
 from chaosmltrain.logs.sources.finding import Found, Tier, find_files
 from chaosmltrain.logs.sources.versions import Version, Versions
@@ -29,11 +29,11 @@ _SETTLED_POINTS = 10
 class LogReader:
     """Each `read` costs only the new bytes, and returns the same object while nothing has changed."""
 
-    def __init__(self, source: LogQuery, access: Access) -> None:
-        _check_pattern(source)
-        self._source, self._access = source, access
+    def __init__(self, query: LogQuery, access: Access) -> None:
+        _check_pattern(query)
+        self._query, self._access = query, access
         self._stores: dict[str, Store] = {}
-        self._versions = Versions(source)
+        self._versions = Versions(query)
         self._assembly = Assembly()
         self._polls = 0
         self._warned: set[str] = set()
@@ -57,13 +57,13 @@ class LogReader:
             if history := self._read_tier(tier, files, keep_replaced):
                 self._tier = tier
                 return history
-        versions = (*self._versions.gone, *self._versions.current.values())
-        raise explain(self._source, [version.file for version in versions])
+        versions = [*self._versions.gone, *self._versions.current.values()]
+        raise explain(self._query, versions)
 
     def _find(self, in_drill: bool) -> dict[str, Found]:
         found: dict[str, Found] = {}
         absent = []
-        for number, location in enumerate(self._source.locations):
+        for number, location in enumerate(self._query.locations):
             if location not in self._stores:
                 self._stores[location] = open_store(location, self._access)
             if (files := find_files(self._stores[location], location, number)) is None:
@@ -76,12 +76,12 @@ class LogReader:
         return found
 
     def _read_tier(self, tier: Tier, files: list[Found], in_drill: bool) -> History | None:
-        if tier == Tier.VALIDATION and not self._source.metric:
+        if tier == Tier.VALIDATION and not self._query.metric:
             return None
         if tier == Tier.TRAINER_STATE:
             return self._read_newest_state(files) or (self._history if in_drill else None)
         current = self._versions.update(files, in_drill)
-        gone = [version for version in self._versions.gone if version.found.tier == tier]
+        gone = [version for version in self._versions.gone if version.tier == tier]
         return self._assemble(gone + current, in_drill)
 
     def _read_newest_state(self, files: list[Found]) -> History | None:
@@ -96,17 +96,17 @@ class LogReader:
         return None
 
     def _assemble(self, versions: list[Version], in_drill: bool) -> History | None:
-        all_rows = [file_rows for version in versions for file_rows in version.file.all_rows]
-        for file_rows in all_rows:
-            if file_rows.flaw and file_rows.series and file_rows.flaw not in self._warned:
-                self._warned.add(file_rows.flaw)
-                logger.warning(f"{file_rows.flaw}; the damaged records are left out.")
-        sizes = [(each, each.size) for s in all_rows for each in (*s.series.values(), *s.sides.values())]
+        recordings = [recording for version in versions for recording in version.recordings]
+        for recording in recordings:
+            if recording.flaw and recording.series and recording.flaw not in self._warned:
+                self._warned.add(recording.flaw)
+                logger.warning(f"{recording.flaw}; the damaged records are left out.")
+        sizes = [(each, each.size) for r in recordings for each in (*r.series.values(), *r.sides.values())]
         if sizes == self._sizes:
             return self._history
         settled = self._history if in_drill and self._history else None
         key = self._key if settled and settled.points >= _SETTLED_POINTS else None
-        if (key := key or choose(all_rows, named=bool(self._source.metric))) is None:
+        if (key := key or choose(recordings, named=bool(self._query.metric))) is None:
             return None
         parts = _of_one_format(self._parts(versions, key, in_drill), settled.format if settled else None)
         if history := self._assembly.history(key, parts):
@@ -117,30 +117,19 @@ class LogReader:
         sides: defaultdict[object, list[Series]] = defaultdict(list)
         parts = []
         for version in versions:
-            for file_rows in version.file.all_rows:
+            for recording in version.recordings:
                 # MLflow's file store has a file for each name.
-                run = mlflow.run_and_metric(file_rows.path)
-                beside = sides[run[0] if run else file_rows]
-                beside += file_rows.sides.values()
-                if (series := file_rows.series.get(key)) and series.size:
+                beside = sides[mlflow.run_of(recording.path) or recording]
+                beside += recording.sides.values()
+                if (series := recording.series.get(key)) and series.size:
                     version.arrival = version.arrival or self._polls
-                    parts.append(
-                        Part(
-                            series,
-                            beside,
-                            version.file.entry,
-                            version.found.location,
-                            version.arrival if in_drill else 0,
-                            version.generation,
-                            version.was_rotated,
-                        )
-                    )
+                    parts.append(Part(series, beside, version, version.arrival if in_drill else 0))
         return parts
 
 
-def _check_pattern(source: LogQuery) -> None:
-    if source.pattern and not any(map(names.Wanted(source.metric), re.compile(source.pattern).groupindex)):
-        group = names.canonical(source.metric or "loss")
+def _check_pattern(query: LogQuery) -> None:
+    if query.pattern and not any(map(names.Wanted(query.metric), re.compile(query.pattern).groupindex)):
+        group = names.canonical(query.metric or "loss")
         raise Problem(f"`pattern` needs a group (?P<{group}>...), and should have a group (?P<step>...).")
 
 
@@ -148,9 +137,9 @@ def _of_one_format(parts: list[Part], preferred: str | None) -> list[Part]:
     """A folder often has the same points as a table and as printed lines."""
     sizes: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for part in parts:
-        sizes[part.location][part.series.format] += part.series.size
+        sizes[part.file.location][part.series.format] += part.series.size
     chosen = {
         location: min(by, key=lambda name: (name != preferred, 2 * by[name] < max(by.values()), name))
         for location, by in sizes.items()
     }
-    return [part for part in parts if part.series.format == chosen[part.location]]
+    return [part for part in parts if part.series.format == chosen[part.file.location]]

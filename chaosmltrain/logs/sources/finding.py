@@ -46,19 +46,14 @@ def find_files(store: Store, location: str, number: int) -> list[Found] | None:
     given = re.split(r"[*?[]", location)[0].rpartition("/")[0]
     found = []
     for match in matches:
-        if match.is_dir:
-            tiers = (
-                (entry, _tier(entry, entry.path.removeprefix(match.path))) for entry in store.walk(match.path)
-            )
-            found += [Found(store, entry, number, tier) for entry, tier in tiers if tier is not None]
-        else:
-            tier = _tier(match, match.path.removeprefix(given))
-            found.append(Found(store, match, number, Tier.LINES if tier is None else tier))
+        for entry in store.walk(match.path) if match.is_dir else [match]:
+            tier = _tier(entry, entry.path.removeprefix(match.path if match.is_dir else given))
+            # A file that the pattern itself matches is a log, whatever it is called.
+            if tier is not None or not match.is_dir:
+                found.append(Found(store, entry, number, Tier.LINES if tier is None else tier))
     # A run may merely be called `test`.
     if all(file.tier == Tier.VALIDATION and "test" in file.entry.path.split("/")[-2:] for file in found):
-        found = [
-            file._replace(tier=Tier.EVENTS if "tfevents" in file.entry.name else Tier.LINES) for file in found
-        ]
+        found = [f._replace(tier=Tier.EVENTS if "tfevents" in f.entry.name else Tier.LINES) for f in found]
     if len(found) > limits.FILES:
         raise Problem(f"{location} holds more than the limit of {limits.FILES:,} log files: name fewer.")
     return found if matches else None
@@ -71,7 +66,7 @@ def _tier(entry: Entry, below: str) -> Tier | None:
         return Tier.LINES
     if any(part.startswith(".") for part in (*folders, name)):
         return None
-    if mlflow.run_and_metric(entry.path) or name.endswith((".db", ".sqlite", ".sqlite3")):
+    if mlflow.run_of(entry.path) or name.endswith((".db", ".sqlite", ".sqlite3")):
         return Tier.MLFLOW
     if name == "trainer_state.json":
         return Tier.TRAINER_STATE

@@ -2,23 +2,19 @@
 
 import glob
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from chaosmltrain.activity.errors import Missing
-from chaosmltrain.logs.file_rows import Series
 from chaosmltrain.logs.query import LogQuery
+from chaosmltrain.logs.recording import Series
 from chaosmltrain.logs.sources.finding import Found
 from chaosmltrain.logs.sources.follow import LogFile
 
 
-@dataclass(eq=False)
-class Version:
+class Version(LogFile):
     """One content of a path. In a drill, it outlives being overwritten or deleted."""
 
-    file: LogFile
-    found: Found
     # How many contents the path had before this one.
     generation: int = 0
     # The poll at which it first had points.
@@ -29,17 +25,13 @@ class Version:
     overwrote: "Version | None" = None
 
     @property
-    def path(self) -> str:
-        return self.found.entry.path
-
-    @property
     def has_points(self) -> bool:
-        return any(series.size for file_rows in self.file.all_rows for series in file_rows.series.values())
+        return any(series.size for recording in self.recordings for series in recording.series.values())
 
 
 class Versions:
-    def __init__(self, source: LogQuery) -> None:
-        self._source = source
+    def __init__(self, query: LogQuery) -> None:
+        self._query = query
         self.current: dict[str, Version] = {}
         self.gone: list[Version] = []
 
@@ -61,10 +53,10 @@ class Versions:
 
     def _update(self, found: Found, in_drill: bool) -> None:
         old = self.current.get(found.entry.path)
-        if old and old.file.update(found.store, found.entry, at_rest=not in_drill):
+        if old and old.update(found.entry, at_rest=not in_drill):
             return
-        new = Version(LogFile(found.entry, self._source), found)
-        new.file.update(found.store, found.entry, at_rest=not in_drill)
+        new = Version(found, self._query)
+        new.update(found.entry, at_rest=not in_drill)
         if old:
             self._retire(old, in_drill)
         if earlier := [version for version in self.gone if version.path == new.path]:
@@ -78,7 +70,7 @@ class Versions:
 
     def _forget_if_moved(self, new: Version) -> None:
         for old in self.gone:
-            if old.path != new.path and new.file.head.startswith(old.file.head) and _holds_all(new, old):
+            if old.path != new.path and new.head.startswith(old.head) and _holds_all(new, old):
                 self._supersede(old, new)
                 return
 
@@ -100,13 +92,13 @@ class Versions:
 
 
 def _has_rotated_copy(version: Version) -> bool:
-    store, file = version.found.store, version.file
+    store, head = version.store, version.head
     if "://" in version.path:
         return False
     with suppress(Missing):
         for entry in store.glob(glob.escape(version.path) + "[.-][0-9]*"):
-            large_enough = not entry.is_dir and entry.size >= file.entry.size
-            if large_enough and store.read(entry.path, 0, len(file.head)) == file.head:
+            large_enough = not entry.is_dir and entry.size >= version.entry.size
+            if large_enough and store.read(entry.path, 0, len(head)) == head:
                 return True
     return False
 
@@ -118,11 +110,11 @@ def _agree(one: Series, other: Series) -> bool:
 
 
 def _holds_all(new: Version, old: Version) -> bool:
-    if len(new.file.all_rows) < len(old.file.all_rows):
+    if len(new.recordings) < len(old.recordings):
         return False
     return all(
         key in now.series and now.series[key].size >= series.size and _agree(now.series[key], series)
-        for before, now in zip(old.file.all_rows, new.file.all_rows, strict=False)
+        for before, now in zip(old.recordings, new.recordings, strict=False)
         for key, series in before.series.items()
         if series.size
     )
@@ -130,7 +122,7 @@ def _holds_all(new: Version, old: Version) -> bool:
 
 def _is_being_widened(new: Version, old: Version) -> bool:
     """Lightning rewrites its CSV in place to add a column, and may be caught half way."""
-    now, was = new.file.all_rows[0], old.file.all_rows[0]
+    now, was = new.recordings[0], old.recordings[0]
     shared = now.series.keys() & was.series.keys()
     is_wider = bool(was.header) and set(now.header) > set(was.header)
     return is_wider and all(_agree(now.series[key], was.series[key]) for key in shared)

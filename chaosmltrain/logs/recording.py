@@ -1,5 +1,6 @@
-"""What one file has logged so far: columns of numbers that only grow."""
+"""What one file, or one run in a database, has logged so far: columns of numbers that only grow."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.logs import limits, names
+from chaosmltrain.logs.query import LogQuery
 
 Array = NDArray[Any]
 Rows = Mapping[str, Array]
@@ -74,9 +76,7 @@ class Series(Columns):
     def __init__(self, label: str, format: str) -> None:
         super().__init__()
         self.label, self.format = label, format
-        self.has_fractional_epochs = False
-        self.has_steps = False
-        self.clock_fell = False
+        self.has_fractional_epochs = self.has_steps = self.clock_fell = False
 
     def append(self, rows: Rows) -> None:
         for name in ("counter", "epoch"):
@@ -90,9 +90,9 @@ class Series(Columns):
         self.clock_fell |= bool((times[1:] < times[:-1]).any())
 
 
-class FileRows:
-    def __init__(self, path: str) -> None:
-        self.path = path
+class Recording:
+    def __init__(self, path: str, query: LogQuery) -> None:
+        self.path, self.query, self.wanted = path, query, names.Wanted(query.metric)
         self.series: dict[Key, Series] = {}
         # Learning rates and gradient norms that were logged apart from the loss, by name.
         self.sides: dict[str, Series] = {}
@@ -108,18 +108,27 @@ class FileRows:
             raise Problem(f"{self.path} logs more than the limit of {limits.NAMES:,} different names.")
 
     def series_for(self, label: str, counter: str, format: str, redrawn: bool = False) -> Series:
-        key = Key(names.canonical(label), counter, redrawn)
-        if key not in self.series:
-            self.series[key] = Series(label, format)
-        return self.series[key]
+        return self.series.setdefault(Key(names.canonical(label), counter, redrawn), Series(label, format))
 
     def side_for(self, label: str) -> Series:
-        if label not in self.sides:
-            self.sides[label] = Series(label, "")
-        return self.sides[label]
+        return self.sides.setdefault(label, Series(label, ""))
 
-    def homes(self, label: str, wanted: names.Wanted, format: str) -> list[Series]:
+    def homes(self, label: str, format: str) -> list[Series]:
         """Where the values of a name go, in formats that log each name apart."""
         self.note([label])
-        found = [self.series_for(label, "globalstep", format)] if wanted(label) else []
+        found = [self.series_for(label, "globalstep", format)] if self.wanted(label) else []
         return [*found, self.side_for(label)] if names.role(label) in ("rate", "norm") else found
+
+
+class Parser(ABC):
+    """Reads the bytes of one format into a recording."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    @abstractmethod
+    def feed(self, data: bytes) -> bool:
+        """Take the next bytes. False asks for the file to be read again from its start."""
+
+    def finish(self, at_rest: bool) -> None:  # noqa: B027
+        """The end of the file, for now. `at_rest` if no drill expects it to grow."""
