@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import counted, listed
 from chaosmltrain.k8s.audit.fields import Document, Edit
-from chaosmltrain.k8s.audit.model import BLOCKED_DRAIN, ERROR, Finding, Inventory, Remark, Subject, Unchecked
+from chaosmltrain.k8s.audit.model import BLOCKED_DRAIN, Finding, Inventory, Remark, Subject
 from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of
 
 _BUDGET = "PodDisruptionBudget"
@@ -22,7 +22,7 @@ _HARM = "Every drain of their nodes hangs, upgrades too, and a preemption ignore
 
 def check_budgets(subject: Subject, everyone: Sequence[Subject], inventory: Inventory) -> Iterator[Remark]:
     if _BUDGET in inventory.forbidden:
-        yield Unchecked(BLOCKED_DRAIN, "The permission to list poddisruptionbudgets is missing.")
+        yield BLOCKED_DRAIN.unchecked("The permission to list poddisruptionbudgets is missing.")
     budgets = inventory.beside(subject.document, _BUDGET)
     for budget in budgets:
         if _covered(budget, subject):
@@ -31,8 +31,8 @@ def check_budgets(subject: Subject, everyone: Sequence[Subject], inventory: Inve
             # On a cluster, it may also cover pods of workloads that are not being audited.
             yield from _judge(budget, max(pods, budget.at("status", "currentHealthy").get(0)), subject)
         elif not _running(subject) and any(_may_select(budget, role.labels) for role in subject.roles):
-            yield Unchecked(
-                BLOCKED_DRAIN, f"{budget} selects by a label that only the running pods will show."
+            yield BLOCKED_DRAIN.unchecked(
+                f"{budget} selects by a label that only the running pods will show."
             )
     for labels, _ in _pods(subject):
         if len(several := [budget for budget in budgets if _selects(budget, labels)]) > 1:
@@ -40,9 +40,7 @@ def check_budgets(subject: Subject, everyone: Sequence[Subject], inventory: Inve
                 f"Kubernetes evicts no pod that several budgets select, as {listed(map(str, several))} do."
             )
             advice = "Delete all but one, or narrow their selectors."
-            yield Finding(
-                BLOCKED_DRAIN, ERROR, several[-1].at("spec", "selector"), f"{reason} {_HARM}", advice
-            )
+            yield BLOCKED_DRAIN.found(several[-1].at("spec", "selector"), f"{reason} {_HARM}", advice)
 
 
 def _running(subject: Subject) -> list[Object]:
@@ -58,10 +56,8 @@ def _pods(subject: Subject) -> list[tuple[dict[str, str], int]]:
 def _covered(budget: Document, subject: Subject) -> int:
     running = sum(count for labels, count in _pods(subject) if _selects(budget, labels))
     # Pods that are missing just now will be back.
-    return max(
-        running,
-        sum(role.replicas for role in subject.roles if _selects(budget, role.labels)) if running else 0,
-    )
+    planned = sum(role.replicas for role in subject.roles if _selects(budget, role.labels))
+    return max(running, planned) if running else 0
 
 
 def _requirements(budget: Document) -> list[Object]:
@@ -101,13 +97,10 @@ def _judge(budget: Document, pods: int, subject: Subject) -> Iterator[Finding]:
     least, most = budget.at("spec", "minAvailable"), budget.at("spec", "maxUnavailable")
     where, scalable = least if most.get() is None else most, subject.kind.name in _SCALABLE
     setting = f"{where.path[-1]} {where.get()}"
+    amount = _pods_in(where.get(0), pods, budget)
     if where.get() is None:
         why = "sets neither minAvailable nor maxUnavailable, so it allows no eviction"
-    elif (
-        _pods_in(where.get(), pods, budget) >= pods
-        if where is least
-        else not _pods_in(most.get(), pods, budget)
-    ):
+    elif amount >= pods if where is least else not amount:
         why = f"has {setting}, which allows no eviction among {counted(pods, 'pod')}"
     elif not scalable and (where is most or isinstance(least.get(), str)):
         why = f"has {setting}, which allows no eviction: a {subject.kind.name} has no scale to count from"
@@ -116,4 +109,4 @@ def _judge(budget: Document, pods: int, subject: Subject) -> Iterator[Finding]:
     wanted, unwanted = (Edit(most, 1), least) if scalable else (Edit(least, pods - 1), most)
     edits = [wanted] if unwanted.get() is None else [Edit(unwanted, None), wanted]
     reason = f"The budget {budget.name} {why}. {_HARM}"
-    yield Finding(BLOCKED_DRAIN, ERROR, where, reason, "Let one pod go at a time.", edits)
+    yield BLOCKED_DRAIN.found(where, reason, "Let one pod go at a time.", edits)

@@ -32,24 +32,19 @@ def read_files(paths: Sequence[str]) -> list[Document]:
             names = [name for name in sorted(os.listdir(path)) if name.endswith(_SUFFIXES)] if folder else []
             for file in [os.path.join(path, name) for name in names] if folder else [path]:
                 with open(file, "rb") as stream:
-                    documents += parse(stream.read(_MOST_BYTES + 1), file, only_manifests=not folder)
+                    documents += parse(stream.read(_MOST_BYTES + 1), file, strict=not folder)
         except OSError as error:
             raise Problem(f"Cannot read {error.filename}: {error.strerror}.") from None
     return documents
 
 
-def parse(data: bytes, file: str, only_manifests: bool = True) -> list[Document]:
+def parse(data: bytes, file: str, strict: bool = True) -> list[Document]:
+    """With `strict`, a document that is no manifest is refused."""
     if len(data) > _MOST_BYTES:
         raise Problem(f"{file} is over {_MOST_BYTES >> 20} MiB, which is too large for a manifest.")
     text, _ = webencodings.decode(data, "utf-8")
     try:
-        return [
-            document
-            for content, node in _load(text)
-            for document in _documents(
-                _copy(content, iter(range(_MOST_VALUES))), node, (), file, only_manifests
-            )
-        ]
+        return [each for content, node in _load(text) for each in _documents(content, node, (), file, strict)]
     except (RecursionError, OverflowError):
         raise Problem(f"{file} is nested too deeply, or its aliases expand too far.") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -74,7 +69,7 @@ def _load(text: str) -> Iterator[tuple[Any, yaml.Node | None]]:
     loader = _LOADER(text)
     while loader.check_node():
         node = loader.get_node()
-        yield loader.construct_document(node), node
+        yield _copy(loader.construct_document(node), iter(range(_MOST_VALUES))), node
 
 
 def _copy(value: Any, allowance: Iterator[int]) -> Any:

@@ -5,26 +5,9 @@ from dataclasses import dataclass
 
 from chaosmltrain.activity.results import counted, listed
 from chaosmltrain.k8s.audit.fields import Edit, Field
-from chaosmltrain.k8s.audit.model import (
-    BUDGET_USED_UP,
-    ERROR,
-    NO_BUDGET,
-    NO_RULE,
-    WARNING,
-    Finding,
-    Remark,
-    Subject,
-    Unchecked,
-)
+from chaosmltrain.k8s.audit.model import BUDGET_USED_UP, NO_BUDGET, NO_RULE, Remark, Subject
 from chaosmltrain.k8s.client.objects import Object, dig
-from chaosmltrain.k8s.workloads.kinds.batch import (
-    action_on_exit,
-    failure_action,
-    is_about_disruption,
-    job_restarts,
-    job_width,
-    jobset_action,
-)
+from chaosmltrain.k8s.workloads.kinds import batch
 
 _FREE_RESTART = {"action": "RestartJobSetAndIgnoreMaxRestarts", "onJobFailureReasons": ["PodFailurePolicy"]}
 _PEERS = "the other ranks, which usually crash when a peer is lost"
@@ -38,15 +21,15 @@ def short_budget(
     advice: str,
     edits: Sequence[Edit],
     if_peers_crash: bool = False,
-) -> Iterator[Finding]:
+) -> Iterator[Remark]:
     if not survived:
         reason = f"{cause}: the first preemption ends the job."
-        yield Finding(NO_BUDGET, WARNING if if_peers_crash else ERROR, where, reason, advice, edits)
+        yield NO_BUDGET.found(where, reason, advice, edits, sure=not if_peers_crash)
     elif survived < preemptions:
         reason = (
             f"{cause}: the job outlives {counted(survived, 'preemption')}, and should outlive {preemptions}."
         )
-        yield Finding(BUDGET_USED_UP, WARNING, where, reason, advice, edits)
+        yield BUDGET_USED_UP.found(where, reason, advice, edits, sure=False)
 
 
 @dataclass(frozen=True)
@@ -68,7 +51,7 @@ class _Job:
 
     @property
     def other_rules(self) -> list[Object]:
-        return [rule for rule in self.policy.at("rules").get([]) if not is_about_disruption(rule)]
+        return [rule for rule in self.policy.at("rules").get([]) if not batch.is_about_disruption(rule)]
 
     @property
     def per_index(self) -> bool:
@@ -80,11 +63,11 @@ class _Job:
 
     @property
     def left(self) -> int:
-        return job_restarts(self.at.get(), self.pods).left or 0
+        return batch.job_restarts(self.at.get(), self.pods).left or 0
 
     @property
     def action(self) -> str:
-        return failure_action(self.at.get(), True) if self.restart_policy.get() == "Never" else "Count"
+        return batch.failure_action(self.at.get(), True) if self.restart_policy.get() == "Never" else "Count"
 
     def cost(self, action: str) -> int:
         """The restarts that one preemption uses."""
@@ -103,7 +86,7 @@ class _Job:
         rules = self.policy.at("rules").get([])
         if rules and self.restart_policy.get() != "Never":
             return "podFailurePolicy needs restartPolicy Never, and Kubernetes refuses it otherwise"
-        rule = next(filter(is_about_disruption, rules), None)
+        rule = next(filter(batch.is_about_disruption, rules), None)
         if rule is None:
             return "No podFailurePolicy rule names DisruptionTarget, so a preemption is taken for a crash"
         if rule["action"] != self.action:
@@ -121,38 +104,29 @@ class _Job:
 
     def ignoring(self, preemptions: int) -> list[Edit]:
         needed = preemptions * self.cost("Ignore")
-        enough = job_restarts(self.at.get(), self.pods).used + needed
+        enough = batch.job_restarts(self.at.get(), self.pods).used + needed
         return self.answering("Ignore") + ([Edit(self.limit, enough)] if self.left < needed else [])
 
-    def doubts(self) -> Iterator[Unchecked]:
-        if (
-            self.peers
-            and self.action == "Ignore"
-            and action_on_exit(self.at.get(), False, 1).startswith("Fail")
-        ):
-            yield Unchecked(NO_BUDGET, f"A rule fails the Job on exit code 1, which may come from {_PEERS}.")
+    def doubts(self) -> Iterator[Remark]:
+        peers_matter = self.peers and self.action == "Ignore"
+        if peers_matter and batch.action_on_exit(self.at.get(), False, 1).startswith("Fail"):
+            yield NO_BUDGET.unchecked(f"A rule fails the Job on exit code 1, which may come from {_PEERS}.")
 
 
 def check_job(subject: Subject, at: Field, preemptions: int) -> Iterator[Remark]:
     # Pods without an index have no rank, so they do not depend on each other.
     ranked = at.at("spec", "completionMode").get() == "Indexed"
-    job = _Job(at, max(0, job_width(at.get()) - 1) if ranked else 0, subject.pods)
+    job = _Job(at, max(0, batch.job_width(at.get()) - 1) if ranked else 0, subject.pods)
     edits, fails, ignored = job.ignoring(preemptions), job.action.startswith("Fail"), job.action == "Ignore"
     advice = "Leave restarts for the other ranks." if ignored else "Let a preempted pod use up no restart."
     if job.missing_rule:
         outcome = f": it is answered with {job.action}." if fails else "."
-        yield Finding(
-            NO_RULE, ERROR if fails else WARNING, job.policy, job.missing_rule + outcome, advice, edits
-        )
+        yield NO_RULE.found(job.policy, job.missing_rule + outcome, advice, edits, sure=fails)
     elif fails:
         cause = f"podFailurePolicy answers DisruptionTarget with {job.action}"
         yield from short_budget(job.policy, 0, preemptions, cause, advice, edits)
     if not fails and job.survived is not None:
-        both = (
-            f"A preempted pod counts as failed, as do {_PEERS},"
-            if job.peers
-            else "A preempted pod counts as failed,"
-        )
+        both = "A preempted pod counts as failed," + (f" as do {_PEERS}," if job.peers else "")
         counts = f"The rule does not cover {_PEERS}," if ignored else both
         cause = f"{counts} and {job.limit.path[-1]} leaves {counted(job.left, 'restart')}"
         hinges_on_peers = ignored or job.left > 0
@@ -170,7 +144,7 @@ def check_jobset(subject: Subject, at: Field, preemptions: int) -> Iterator[Rema
         # A TrainJob's number of nodes is not in its runtime's Job, so the width comes from the role.
         width = role.replicas // max(1, role.pod.up(4).at("replicas").get(1))
         job = _Job(role.pod.up(3), max(0, width - 1), coupled=role.replicas > width)
-        action = jobset_action(jobset, role.name, job.action == "FailJob")
+        action = batch.jobset_action(jobset, role.name, job.action == "FailJob")
         yield from job.doubts()
         if job.survived is not None and not action.endswith("IgnoreMaxRestarts"):
             restarts = 0 if action == "FailJobSet" else left
@@ -181,10 +155,10 @@ def check_jobset(subject: Subject, at: Field, preemptions: int) -> Iterator[Rema
     if lacking := {name: job for name, job in jobs.items() if job.missing_rule}:
         first = next(iter(lacking.values()))
         reason = f"{first.missing_rule} (in {listed(lacking)})."
-        yield Finding(NO_RULE, WARNING, first.policy, reason, advice, edits)
+        yield NO_RULE.found(first.policy, reason, advice, edits, sure=False)
     weakest = min(survived, key=survived.__getitem__)
     job = jobs[weakest]
-    fatal = jobset_action(jobset, weakest, job.action == "FailJob") == "FailJobSet"
+    fatal = batch.jobset_action(jobset, weakest, job.action == "FailJob") == "FailJobSet"
     then = "a rule then fails the JobSet" if fatal else f"maxRestarts leaves {counted(left, 'restart')}"
     cause = f"A Job of {weakest} fails at preemption {(job.survived or 0) + 1}, and {then}"
     hinges_on_peers = job.action == "Ignore" or (job.action == "Count" and job.left > 0)
@@ -194,9 +168,8 @@ def check_jobset(subject: Subject, at: Field, preemptions: int) -> Iterator[Rema
 def _jobset_fix(
     subject: Subject, policy: Field, jobs: Sequence[_Job], preemptions: int
 ) -> tuple[str, list[Edit]]:
-    made = " The JobSet is made from the TrainJob's runtime, so change that." * (
-        subject.kind.name == "TrainJob" and policy.document.kind == "JobSet"
-    )
+    is_made = subject.kind.name == "TrainJob" and policy.document.kind == "JobSet"
+    made = " The JobSet is made from the TrainJob's runtime, so change that." if is_made else ""
     everyone = [_Job(role.pod.up(3), 0) for role in subject.roles]
     if any(dig(rule, "action") == "FailJob" for job in everyone for rule in job.other_rules):
         # A free restart after any FailJob would also repeat, for ever, the failures that those rules name.

@@ -2,27 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final, Literal
+from typing import Literal, NamedTuple
 
 from chaosmltrain.k8s.audit.fields import Document, Edit, Field
 from chaosmltrain.k8s.client.objects import Object
 from chaosmltrain.k8s.workloads.kinds.model import Kind
 
-SHELL = "shell_swallows_sigterm"
-NO_BUDGET = "no_restart_budget"
-BUDGET_USED_UP = "preemptions_use_up_restarts"
-NO_RULE = "no_disruption_rule"
-OVER_SPOT = "grace_longer_than_spot"
-UNDER_SAVE = "grace_shorter_than_save"
-LOCAL_STORAGE = "checkpoints_die_with_node"
-BLOCKED_DRAIN = "budget_blocks_drain"
-CHECKS = (SHELL, NO_BUDGET, BUDGET_USED_UP, NO_RULE, OVER_SPOT, UNDER_SAVE, LOCAL_STORAGE, BLOCKED_DRAIN)
-
 DEFAULT_PREEMPTIONS = 10
-
-Severity = Literal["error", "warning"]
-ERROR: Final = "error"
-WARNING: Final = "warning"
 
 
 @dataclass(frozen=True)
@@ -30,11 +16,11 @@ class Finding:
     """Scripts and variables may hold secrets, so it quotes no more of them than a program or a path."""
 
     check: str
-    severity: Severity
+    severity: Literal["error", "warning"]
     where: Field
     reason: str
     advice: str
-    edits: Sequence[Edit] = ()
+    edits: Sequence[Edit]
 
 
 @dataclass(frozen=True)
@@ -42,10 +28,35 @@ class Unchecked:
     check: str
     reason: str
     # It lacks only a figure that the user did not offer, so it leaves the status alone.
-    optional: bool = False
+    optional: bool
 
 
 Remark = Finding | Unchecked
+
+
+class Check(NamedTuple):
+    name: str
+
+    def found(
+        self, where: Field, reason: str, advice: str, edits: Sequence[Edit] = (), sure: bool = True
+    ) -> Finding:
+        """What is not `sure` is only a warning."""
+        return Finding(self.name, "error" if sure else "warning", where, reason, advice, edits)
+
+    def unchecked(self, reason: str, optional: bool = False) -> Unchecked:
+        return Unchecked(self.name, reason, optional)
+
+
+SHELL = Check("shell_swallows_sigterm")
+NO_BUDGET = Check("no_restart_budget")
+BUDGET_USED_UP = Check("preemptions_use_up_restarts")
+NO_RULE = Check("no_disruption_rule")
+OVER_SPOT = Check("grace_longer_than_spot")
+UNDER_SAVE = Check("grace_shorter_than_save")
+LOCAL_STORAGE = Check("checkpoints_die_with_node")
+BLOCKED_DRAIN = Check("budget_blocks_drain")
+_ALL = (SHELL, NO_BUDGET, BUDGET_USED_UP, NO_RULE, OVER_SPOT, UNDER_SAVE, LOCAL_STORAGE, BLOCKED_DRAIN)
+CHECKS = tuple(check.name for check in _ALL)
 
 
 @dataclass(frozen=True)

@@ -90,18 +90,13 @@ def trainers_in(commands: Sequence[Command]) -> list[Command]:
     likeliest = max(commands[::-1], key=_likelihood, default=None)
     if likeliest is None or not _likelihood(likeliest):
         return []
-    return [
-        command
-        for command in commands
-        if command is likeliest
-        or _likelihood(command) == _PLAINLY
-        or (command.excludes(likeliest) and program_of(command) == program_of(likeliest))
-    ]
+    program = program_of(likeliest)
+    alike = {each for each in commands if each.excludes(likeliest) and program_of(each) == program}
+    return [each for each in commands if each is likeliest or each in alike or _likelihood(each) == _PLAINLY]
 
 
 def is_a_toss_up(commands: Sequence[Command]) -> bool:
     """Several programs run, and only their order suggests which of them trains."""
-    trainers = trainers_in(commands)
-    return all(_likelihood(each) == _GUESSED for each in trainers) and any(
-        _likelihood(each) == _GUESSED and not each.background and each not in trainers for each in commands
-    )
+    trainers = set(trainers_in(commands))
+    guessed = {each for each in commands if _likelihood(each) == _GUESSED}
+    return trainers <= guessed and any(not each.background for each in guessed - trainers)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from chaosmltrain.activity.results import counted
 from chaosmltrain.k8s.audit.fields import Edit, Field
 from chaosmltrain.k8s.audit.jobs import check_job, check_jobset, short_budget
-from chaosmltrain.k8s.audit.model import ERROR, NO_BUDGET, WARNING, Finding, Remark, Subject, Unchecked
+from chaosmltrain.k8s.audit.model import NO_BUDGET, Remark, Subject
 from chaosmltrain.k8s.audit.spot import avoids_spot
 
 
@@ -17,7 +17,7 @@ def check_restarts(subject: Subject, preemptions: int) -> Iterator[Remark]:
 
 def _counted_against(
     subject: Subject, limit: Field, preemptions: int, why: str, cost: int = 1, spare: int = 0
-) -> Iterator[Finding]:
+) -> Iterator[Remark]:
     """For a kind that cannot tell a preemption from a crash. `spare` restarts must stay unused."""
     used, left = subject.kind.restarts(subject.document.content, subject.pods)
     if left is not None:
@@ -34,13 +34,13 @@ def _training_operator(subject: Subject, job: Field, preemptions: int) -> Iterat
         value, edits = policy.get("OnFailure" if pytorch else "Never"), [Edit(policy, "OnFailure")]
         if value == "Never":
             reason = f"The restartPolicy of {role.name} is Never, so one preempted pod fails the whole job."
-            yield Finding(NO_BUDGET, ERROR, policy, reason, "Have the operator replace a failed pod.", edits)
+            yield NO_BUDGET.found(policy, reason, "Have the operator replace a failed pod.", edits)
         elif value == "ExitCode" and pytorch and pods > 1:
             reason = (
                 f"The restartPolicy of {role.name} is ExitCode, which takes codes below 128 as final. "
                 "A rank that loses its peer usually exits with 1, and that fails the whole job."
             )
-            yield Finding(NO_BUDGET, WARNING, policy, reason, "Restart after any failure.", edits)
+            yield NO_BUDGET.found(policy, reason, "Restart after any failure.", edits, sure=False)
     why = "The operator adds up the restarts of all ranks, which usually crash when a peer is lost"
     limit = job.at("spec", "runPolicy", "backoffLimit")
     # The operator gives up on reaching its limit, and not on passing it.
@@ -51,7 +51,7 @@ def _training_operator(subject: Subject, job: Field, preemptions: int) -> Iterat
 
 def _mpijob(subject: Subject, job: Field, preemptions: int) -> Iterator[Remark]:
     if job.at("apiVersion").get() != subject.kind.resource.api_version:
-        yield Unchecked(NO_BUDGET, f"Only the restarts of {subject.kind.resource.api_version} are known.")
+        yield NO_BUDGET.unchecked(f"Only the restarts of {subject.kind.resource.api_version} are known.")
         return
     limit = job.at("spec", "runPolicy", "backoffLimit")
     yield from _counted_against(subject, limit, preemptions, "The loss of any pod fails the launcher")

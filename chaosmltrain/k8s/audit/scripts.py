@@ -1,14 +1,14 @@
 """Split a shell script into its commands. Nothing is expanded or run."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _OPERATOR = re.compile(r"&&|\|\||;;&?|;&|\|&|&(?!>)|[;|()\n]")
 _REDIRECTION = re.compile(r"\d*(?:<<<|<<-?|&>>?|>>|[<>]&|>\||[<>](?!\())")
 _BLANK = re.compile(r"(?:[ \t\r]|\\\n)+|#[^\n]*")
-_CLOSING = {"$(": ")", "<(": ")", ">(": ")", "(": ")", "${": "}", '"': '"', "`": "`"}
+_PAIR = re.compile(r"(?s)\\.|\$[({]|[<>]\(")
+_CLOSING = {"$(": ")", "<(": ")", ">(": ")", "(": ")", "${": "}", '"': '"', "'": "'", "`": "`"}
 _OPENERS = {"if": "if", "case": "case", "for": "loop", "while": "loop", "until": "loop", "{": "group"}
 _CLOSERS = ("fi", "esac", "done", "}")
 
@@ -25,7 +25,7 @@ class Block(NamedTuple):
     name: str = ""
 
 
-@dataclass
+@dataclass(eq=False)
 class Command:
     line: int
     # The compound commands around it, outermost first.
@@ -44,42 +44,21 @@ class Command:
         return any(one.number == two.number and one.branch != two.branch for one, two in pairs)
 
 
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    line: int
-
-
-def _end_of(script: str, start: int, opener: str) -> int:
-    """Just past the quotation or substitution that opens at `start`."""
-    at = start + len(opener)
-    while at < len(script):
-        if script[at] == _CLOSING[opener]:
-            return at + 1
-        if script[at] == "\\":
-            at += 2
-        elif opener == '"' and not script.startswith(("$(", "${", "`"), at):
-            at += 1
-        else:
-            at = _past_piece(script, at)
-    raise Unreadable
-
-
-def _past_piece(script: str, at: int) -> int:
-    if script[at] == "'":
-        if (end := script.find("'", at + 1)) < 0:
-            raise Unreadable
-        return end + 1
-    opener = next((opener for opener in _CLOSING if script.startswith(opener, at)), None)
-    return _end_of(script, at, opener) if opener else at + (2 if script[at] == "\\" else 1)
-
-
 def _end_of_word(script: str, at: int) -> int:
+    """Quotations and substitutions nest, and hide what would end the word."""
+    closers: list[str] = []
     while at < len(script):
-        opens = script.startswith(("<(", ">("), at) or (script[at] == "(" and script[at - 1] == "=")
-        if script[at] in " \t\r\n;&|()<>" and not opens:
+        inside = "".join(closers[-1:])
+        piece = found[0] if inside != "'" and (found := _PAIR.match(script, at)) else script[at]
+        if piece == inside:
+            closers.pop()
+        elif not inside and piece in " \t\r\n;&|()<>" and (piece, script[at - 1]) != ("(", "="):
             break
-        at = _past_piece(script, at)
+        elif piece in _CLOSING and inside != "'" and (inside != '"' or piece in ("$(", "${", "`")):
+            closers.append(_CLOSING[piece])
+        at += len(piece)
+    if closers:
+        raise Unreadable
     return at
 
 
@@ -88,30 +67,6 @@ def _unquoted(word: str) -> str:
         return found[1] or re.sub(r'\\(["$\\])', r"\1", found[2] or "") or (found[3] or "").strip("\n")
 
     return re.sub(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", inner, word, flags=re.DOTALL)
-
-
-def _tokens(script: str) -> Iterator[_Token]:
-    at, line, redirection = 0, 1, ""
-    here_documents: list[str] = []
-    while at < len(script):
-        if found := _BLANK.match(script, at):
-            end = found.end()
-        elif found := _REDIRECTION.match(script, at):
-            end, redirection = found.end(), found[0].lstrip("0123456789")
-        elif found := _OPERATOR.match(script, at):
-            end = found.end()
-            yield _Token("operator", found[0], line)
-            while found[0] == "\n" and here_documents:
-                last = re.compile(rf"^\t*{re.escape(here_documents.pop(0))}$\n?", re.MULTILINE)
-                end = closed.end() if (closed := last.search(script, end)) else len(script)
-        else:
-            if (end := _end_of_word(script, at)) == at:
-                raise Unreadable
-            word = _unquoted(script[at:end])
-            here_documents += [word] if redirection in ("<<", "<<-") else []
-            yield _Token("target" if redirection else "word", word, line)
-            redirection = ""
-        at, line = end, line + script.count("\n", at, end)
 
 
 class _Reader:
@@ -128,12 +83,12 @@ class _Reader:
         # What a following `|` or `&` applies to: the last command, or all of the block that just closed.
         self.last: list[Command] = []
 
-    def word(self, token: _Token) -> None:
-        keyword = "" if self.current else token.text
+    def word(self, text: str, line: int) -> None:
+        keyword = "" if self.current else text
         if self.skip_to and keyword != "esac":
             return
         self.skip_to = ()
-        if self.current and self.current.words[0] == "function" and token.text == "{":
+        if self.current and self.current.words[0] == "function" and text == "{":
             self.name_function()
             keyword = "{"
         if keyword in _OPENERS:
@@ -145,11 +100,11 @@ class _Reader:
             self.next_branch()
         elif keyword not in ("then", "do", "!"):
             if not self.current:
-                self.current = Command(token.line, tuple(self.blocks), self.operator)
+                self.current = Command(line, tuple(self.blocks), self.operator)
                 self.current.piped = self.operator in ("|", "|&")
                 self.commands.append(self.current)
                 self.last = [self.current]
-            self.current.words.append(token.text)
+            self.current.words.append(text)
 
     def separator(self, text: str) -> None:
         if self.skip_to:
@@ -186,31 +141,44 @@ class _Reader:
         self.operator = self.operator if self.operator in ("|", "|&") else ""
 
     def close(self) -> None:
-        number = self.innermost().number
-        self.blocks.pop()
-        self.current = None
+        number, self.current = self.blocks.pop().number, None
         self.last = [each for each in self.commands if any(block.number == number for block in each.blocks)]
 
     def next_branch(self) -> None:
-        self.blocks[-1] = self.innermost()._replace(branch=self.innermost().branch + 1)
+        self.blocks[-1] = self.blocks[-1]._replace(branch=self.blocks[-1].branch + 1)
 
-    def innermost(self) -> Block:
-        if not self.blocks:
-            raise Unreadable
-        return self.blocks[-1]
+
+def _scan(script: str, reader: _Reader) -> None:
+    at, line, redirection = 0, 1, ""
+    here_documents: list[str] = []
+    while at < len(script):
+        if found := _BLANK.match(script, at):
+            end = found.end()
+        elif found := _REDIRECTION.match(script, at):
+            end, redirection = found.end(), found[0].lstrip("0123456789")
+        elif found := _OPERATOR.match(script, at):
+            end = found.end()
+            reader.separator(found[0])
+            while found[0] == "\n" and here_documents:
+                last = re.compile(rf"^\t*{re.escape(here_documents.pop(0))}$\n?", re.MULTILINE)
+                end = closed.end() if (closed := last.search(script, end)) else len(script)
+        else:
+            if (end := _end_of_word(script, at)) == at:
+                raise Unreadable
+            word = _unquoted(script[at:end])
+            here_documents += [word] if redirection in ("<<", "<<-") else []
+            if not redirection:
+                reader.word(word, line)
+            elif reader.current:
+                reader.current.redirected = True
+            redirection = ""
+        at, line = end, line + script.count("\n", at, end)
 
 
 def commands_of(script: str) -> list[Command]:
-    reader = _Reader()
     try:
-        for token in _tokens(script):
-            if token.kind == "operator":
-                reader.separator(token.text)
-            elif token.kind == "word":
-                reader.word(token)
-            elif reader.current:
-                reader.current.redirected = True
-    except RecursionError:
+        _scan(script, reader := _Reader())
+    except IndexError:  # It closes or continues a block that was never opened.
         raise Unreadable from None
     if reader.blocks:
         raise Unreadable

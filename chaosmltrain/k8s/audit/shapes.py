@@ -1,6 +1,6 @@
 """Refuse a manifest whose fields have the wrong types, which a cluster would have done for a live one."""
 
-from typing import Any
+import re
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.k8s.audit.fields import Field
@@ -32,18 +32,12 @@ _TYPES: dict[str, tuple[type, str]] = {
 }
 # Their keys are the user's own.
 _FREE_FORM = (
-    "labels",
-    "annotations",
-    "matchLabels",
-    "nodeSelector",
-    "volumeAttributes",
-    "options",
-    "resources",
+    r"labels|annotations|matchLabels|nodeSelector|volumeAttributes|options|resources|.*(Conf|Params|Vars)"
 )
 
 
 def require_shape(field: Field) -> None:
-    value: Any = field.get()
+    value = field.get()
     key = str(field.path[-1]) if field.path else ""
     expected, words = _TYPES.get(key, (object, ""))
     if value is not None and not isinstance(value, expected):
@@ -52,6 +46,6 @@ def require_shape(field: Field) -> None:
         if missing := [name for name in _ITEMS.get(key, ()) if item.at(name).get() is None]:
             raise Problem(f"{item} has no {missing[0]}")
         require_shape(item)
-    if isinstance(value, dict) and key not in _FREE_FORM and not key.endswith(("Conf", "Params", "Vars")):
+    if isinstance(value, dict) and not re.fullmatch(_FREE_FORM, key):
         for name in value:
             require_shape(field.at(name))

@@ -34,7 +34,7 @@ class Script:
     group_signalled: bool = False
 
     def following(self, command: Command) -> list[Command]:
-        later = self.commands[[each is command for each in self.commands].index(True) + 1 :]
+        later = self.commands[self.commands.index(command) + 1 :]
         return [each for each in later if not each.excludes(command)]
 
     def running(self, program: str) -> list[Command]:
@@ -109,12 +109,8 @@ def _traps_in_force(script: Script, trainer: Command) -> list[Command]:
     blocking = next(iter(_waits(script, trainer)), None) if trainer.background else trainer
     later = script.following(blocking) if blocking else []
     # Where a function is written says nothing of when it runs.
-    return [
-        trap
-        for trap in script.running("trap")
-        if not trap.excludes(trainer)
-        and not (any(trap is each for each in later) and _functions(trap) == _functions(trainer))
-    ]
+    too_late = [each for each in later if _functions(each) == _functions(trainer)]
+    return [trap for trap in script.running("trap") if not trap.excludes(trainer) and trap not in too_late]
 
 
 def _handler(script: Script, trainer: Command) -> list[Command] | None:
@@ -198,7 +194,6 @@ def _remedy(script: Script, trainer: Command) -> str:
         first += "Drop `time`. "
     if is_last:
         return f"{first}Put `exec` before {name} {place}."
-    old = ", and drop the old `&`, `wait` and trap for SIGTERM" * (
-        trainer.background or bool(_handler(script, trainer))
-    )
+    has_old = trainer.background or _handler(script, trainer)
+    old = ", and drop the old `&`, `wait` and trap for SIGTERM" if has_old else ""
     return f"{first}Write the command of {name} {place} as `{FORWARD}`{old}."

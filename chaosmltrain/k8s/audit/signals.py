@@ -4,29 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from chaosmltrain.k8s.audit import programs
 from chaosmltrain.k8s.audit.fields import Field
-from chaosmltrain.k8s.audit.model import (
-    ERROR,
-    SHELL,
-    WARNING,
-    Finding,
-    Remark,
-    Role,
-    Severity,
-    Subject,
-    Unchecked,
-)
-from chaosmltrain.k8s.audit.programs import (
-    INITS,
-    SHELLS,
-    base_name,
-    is_a_toss_up,
-    is_chore,
-    run_by,
-    shown,
-    trainers_in,
-    unwrapped,
-)
+from chaosmltrain.k8s.audit.model import SHELL, Finding, Remark, Role, Subject, Unchecked
+from chaosmltrain.k8s.audit.programs import INITS, SHELLS, base_name, run_by, shown, unwrapped
 from chaosmltrain.k8s.audit.scripts import Unreadable, commands_of
 from chaosmltrain.k8s.audit.shells import Obstacle, Script, obstacle, remedy
 
@@ -51,8 +32,8 @@ class _Start:
 
 def check_signals(subject: Subject) -> Iterator[Remark]:
     if starter := _STARTED_BY.get(subject.kind.name):
-        yield Unchecked(
-            SHELL, f"{starter} starts the trainer, so the manifest cannot show that it gets SIGTERM."
+        yield SHELL.unchecked(
+            f"{starter} starts the trainer, so the manifest cannot show that it gets SIGTERM."
         )
         return
     for role in subject.roles:
@@ -69,7 +50,7 @@ def check_signals(subject: Subject) -> Iterator[Remark]:
 
 
 def _unseen(role: Role, clause: str) -> Unchecked:
-    return Unchecked(SHELL, f"The container of {role.name} {clause}.")
+    return SHELL.unchecked(f"The container of {role.name} {clause}.")
 
 
 def _follow(words: Sequence[str], start: _Start) -> Iterator[Remark]:
@@ -79,12 +60,11 @@ def _follow(words: Sequence[str], start: _Start) -> Iterator[Remark]:
         yield from _through_init(program, words[1:], start)
     elif program in SHELLS:
         yield from _through_shell(program, words[1:], start)
-    elif is_chore(words):
+    elif programs.is_chore(words):
         yield _unseen(start.role, "runs nothing that looks like a trainer")
     elif _OPAQUE.fullmatch(program):
-        yield _unseen(
-            start.role, f"runs {shown(program)} by a script, variable or wrapper that cannot be seen into"
-        )
+        clause = f"runs {shown(program)} by a script, variable or wrapper that cannot be seen into"
+        yield _unseen(start.role, clause)
 
 
 def _through_init(init: str, words: Sequence[str], start: _Start) -> Iterator[Remark]:
@@ -116,7 +96,7 @@ def _through_shell(shell: str, words: Sequence[str], start: _Start) -> Iterator[
         shell = "ash"
     try:
         script = Script(shell, text, commands_of(text), "e" in letters, start.group_signalled)
-        verdicts = [(trainer, obstacle(script, trainer)) for trainer in trainers_in(script.commands)]
+        verdicts = [(trainer, obstacle(script, trainer)) for trainer in programs.trainers_in(script.commands)]
     except Unreadable:
         yield _unseen(role, "has a script that could not be parsed")
         return
@@ -128,7 +108,7 @@ def _through_shell(shell: str, words: Sequence[str], start: _Start) -> Iterator[
             advice = f"In the inner {shell} -c: {advice}"
         yield _remark(shell, blocked[0][1], advice, where, start)
         return
-    if is_a_toss_up(script.commands):
+    if programs.is_a_toss_up(script.commands):
         yield _unseen(role, "runs several programs: if the last is the trainer, put `exec` before it")
     for trainer, _ in verdicts:
         inner = run_by(trainer)
@@ -138,17 +118,14 @@ def _through_shell(shell: str, words: Sequence[str], start: _Start) -> Iterator[
 
 
 def _remark(shell: str, found: Obstacle, advice: str, where: Field, start: _Start) -> Remark:
-    role = start.role
+    role, what = start.role, f"In {start.role.name}, {shell} {found.clause}"
     if found.certainty == "unknown":
-        return Unchecked(SHELL, f"In {role.name}, {shell} {found.clause}. To be sure: {advice}")
+        return SHELL.unchecked(f"{what}. To be sure: {advice}")
     hook = role.container.at("lifecycle", "preStop").get({})
     if "httpGet" in hook or re.search(r"kill|touch|\.sh\b|\.py\b", str(hook.get("exec", ""))):
-        return Unchecked(
-            SHELL, f"In {role.name}, {shell} {found.clause}, but a preStop hook may warn the trainer."
-        )
+        return SHELL.unchecked(f"{what}, but a preStop hook may warn the trainer.")
     if start.under_init or role.pod.at("shareProcessNamespace").get() or role.pod.at("hostPID").get():
         outcome = "The shell is not PID 1, so SIGTERM can end it, and the container, before a save is done."
     else:
         outcome = "Only the shell gets SIGTERM, so the trainer is killed before it can save."
-    severity: Severity = ERROR if found.certainty == "certain" else WARNING
-    return Finding(SHELL, severity, where, f"In {role.name}, {shell} {found.clause}. {outcome}", advice)
+    return SHELL.found(where, f"{what}. {outcome}", advice, sure=found.certainty == "certain")

@@ -6,19 +6,7 @@ from dataclasses import replace
 
 from chaosmltrain.k8s.audit.destinations import Destination, destinations
 from chaosmltrain.k8s.audit.fields import Edit, Field
-from chaosmltrain.k8s.audit.model import (
-    ERROR,
-    LOCAL_STORAGE,
-    WARNING,
-    Assumptions,
-    Finding,
-    Inventory,
-    Remark,
-    Role,
-    Severity,
-    Subject,
-    Unchecked,
-)
+from chaosmltrain.k8s.audit.model import LOCAL_STORAGE, Assumptions, Finding, Inventory, Remark, Role, Subject
 from chaosmltrain.k8s.audit.volumes import Fate, fate_of
 
 _CLAIM = "shared-checkpoints"
@@ -35,13 +23,11 @@ def check_storage(subject: Subject, inventory: Inventory, assumed: Assumptions) 
         paths = [path for _, paths in found for path in paths]
         found = [(role, list(dict.fromkeys(paths))) for role, _ in found if role.name != "launcher"]
     if found and not any(paths for _, paths in found) and "://" not in (assumed.checkpoint or ""):
-        yield Unchecked(
-            LOCAL_STORAGE, "The manifest does not show where checkpoints go: give `checkpoint_dir`."
+        yield LOCAL_STORAGE.unchecked(
+            "The manifest does not show where checkpoints go: give `checkpoint_dir`."
         )
     added: list[Edit] = []
-    for remark in (
-        each for role, paths in found if paths for each in _judge(subject, role, paths, inventory)
-    ):
+    for remark in (each for role, paths in found for each in _judge(subject, role, paths, inventory)):
         if isinstance(remark, Finding):
             # Spark's roles share one list of volumes.
             remark = replace(remark, edits=[e for e in remark.edits if not (e.append and e in added)])
@@ -56,21 +42,19 @@ def _judge(subject: Subject, role: Role, paths: list[Destination], inventory: In
         return
     (path, sure), fate = next(iter(doubtful.items()))
     clause = f"{role.name} {'saves' if sure else 'seems to save'} in {path}, on {fate.what}"
-    patched = role.pod.document.kind.endswith("Runtime") and set(_OVERRIDES) & set(
-        subject.document.at("spec").get()
-    )
-    if patched:
-        yield Unchecked(LOCAL_STORAGE, "The TrainJob overrides its runtime's pods, perhaps with volumes.")
+    overrides = set(_OVERRIDES) & set(subject.document.at("spec").get({}))
+    if overrides and role.pod.document.kind.endswith("Runtime"):
+        yield LOCAL_STORAGE.unchecked("The TrainJob overrides its runtime's pods, perhaps with volumes.")
     elif len(doubtful) < len(fates):
-        yield Unchecked(LOCAL_STORAGE, f"Among other places, {clause}: give `checkpoint_dir`.")
+        yield LOCAL_STORAGE.unchecked(f"Among other places, {clause}: give `checkpoint_dir`.")
     elif any(each.outcome == "unknown" for each in fates.values()):
-        yield Unchecked(LOCAL_STORAGE, f"The role {clause}.")
+        yield LOCAL_STORAGE.unchecked(f"The role {clause}.")
     else:
         mount = _mount_of(role, path)
         where = (mount and _volume_of(role, mount)) or role.container.at("volumeMounts")
-        severity: Severity = ERROR if sure and fate.outcome == "lost" else WARNING
         reason = f"The role {clause}: after a preemption there is nothing to resume from."
-        yield Finding(LOCAL_STORAGE, severity, where, reason, _ADVICE, _edits(role, path, mount))
+        sure &= fate.outcome == "lost"
+        yield LOCAL_STORAGE.found(where, reason, _ADVICE, _edits(role, path, mount), sure)
 
 
 def _mount_of(role: Role, path: str) -> Field | None:
@@ -83,9 +67,8 @@ def _mount_of(role: Role, path: str) -> Field | None:
 
 
 def _volume_of(role: Role, mount: Field) -> Field | None:
-    return next(
-        (each for each in role.volumes.each() if each.at("name").get() == mount.at("name").get()), None
-    )
+    name = mount.at("name").get()
+    return next((each for each in role.volumes.each() if each.at("name").get() == name), None)
 
 
 def _fate(subject: Subject, role: Role, path: str, inventory: Inventory) -> Fate:

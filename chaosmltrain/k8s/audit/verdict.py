@@ -2,19 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
 from chaosmltrain.k8s.audit.budgets import check_budgets
 from chaosmltrain.k8s.audit.grace import check_grace
-from chaosmltrain.k8s.audit.model import (
-    CHECKS,
-    ERROR,
-    Assumptions,
-    Finding,
-    Inventory,
-    Remark,
-    Subject,
-    Unchecked,
-)
+from chaosmltrain.k8s.audit.model import CHECKS, Assumptions, Finding, Inventory, Remark, Subject, Unchecked
 from chaosmltrain.k8s.audit.restarts import check_restarts
 from chaosmltrain.k8s.audit.signals import check_signals
 from chaosmltrain.k8s.audit.storage import check_storage
@@ -26,7 +17,7 @@ def remarks_on(
     if subject.layout is None:
         source = "runtime" if subject.kind.runs_as else "RayCluster"
         reason = f"Its pods come from a {source} that is not among what was read."
-        yield from (Unchecked(check, reason) for check in CHECKS)
+        yield from (Unchecked(check, reason, False) for check in CHECKS)
         return
     yield from check_signals(subject)
     yield from check_restarts(subject, assumed.preemptions)
@@ -58,27 +49,26 @@ def sum_up(
     findings, unchecked = [], []
     for subject, said in remarks:
         # Roles may share a template.
-        unique: dict[object, Remark] = {}
+        unique: dict[tuple[str, object], Remark] = {}
         for remark in said:
-            unique.setdefault(
-                (remark.check, remark.where if isinstance(remark, Finding) else remark.reason), remark
-            )
-        for remark in unique.values():
-            head = {
-                "check": remark.check,
-                "workload": str(subject.document),
-                "allowed": remark.check in allow,
-            }
+            about = remark.where if isinstance(remark, Finding) else remark.reason
+            unique.setdefault((remark.check, about), remark)
+        for (check, _), remark in unique.items():
+            head = {"check": check, "workload": str(subject.document), "allowed": check in allow}
             if isinstance(remark, Finding):
                 findings.append({**head, **_described(remark)})
             else:
                 unchecked.append({**head, "reason": remark.reason, "optional": remark.optional})
-    findings.sort(key=lambda finding: (finding["allowed"], finding["severity"] != ERROR))
+    findings.sort(key=lambda finding: (finding["allowed"], finding["severity"] != "error"))
     workloads = [str(subject.document) for subject, _ in remarks]
-    status, reason = _conclusion(listed(workloads, most=3), findings, unchecked)
+    standing = [finding for finding in findings if not finding["allowed"]]
+    clauses = [f"{counted(len(standing), 'finding')} in {listed(workloads, most=3)}{_checks(standing)}"]
+    for label, group in (("allowed", findings[len(standing) :]), ("not checked", unchecked)):
+        clauses += [label + _checks(group)] if group else []
+    blind = any(not (each["allowed"] or each["optional"]) for each in unchecked)
     return result(
-        status,
-        reason,
+        FAIL if standing else INCONCLUSIVE if blind else PASS,
+        "; ".join(clauses) + ".",
         workloads=workloads,
         findings=findings,
         not_checked=unchecked,
@@ -87,19 +77,5 @@ def sum_up(
     )
 
 
-def _conclusion(
-    workloads: str, findings: Sequence[Result], unchecked: Sequence[Result]
-) -> tuple[Status, str]:
-    def names(remarks: Sequence[Result]) -> str:
-        return ", ".join(dict.fromkeys(remark["check"] for remark in remarks))
-
-    standing = [finding for finding in findings if not finding["allowed"]]
-    clauses = [
-        f"{counted(len(standing), 'finding')} in {workloads}" + (f": {names(standing)}" if standing else "")
-    ]
-    if allowed := [finding for finding in findings if finding["allowed"]]:
-        clauses.append(f"allowed: {names(allowed)}")
-    if unchecked:
-        clauses.append(f"not checked: {names(unchecked)}")
-    blind = any(not (each["allowed"] or each["optional"]) for each in unchecked)
-    return FAIL if standing else INCONCLUSIVE if blind else PASS, "; ".join(clauses) + "."
+def _checks(remarks: Sequence[Result]) -> str:
+    return ": " + ", ".join(dict.fromkeys(remark["check"] for remark in remarks)) if remarks else ""

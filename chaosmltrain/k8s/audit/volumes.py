@@ -42,15 +42,13 @@ def fate_of(name: str, volume: Object, subject: Subject, inventory: Inventory) -
         return Fate("lost", f"the ephemeral volume {name}, whose claim is deleted with the pod")
     if "hostPath" in volume:
         return Fate("likely lost", f"the hostPath {name}, which is the node's disk unless all nodes share it")
-    return _source(volume) or Fate("unknown", f"the volume {name}, whose storage is not known")
+    if _is_on_network(volume):
+        return _KEPT
+    return Fate("unknown", f"the volume {name}, whose storage is not known")
 
 
-def _source(spec: Object) -> Fate | None:
-    return (
-        _KEPT
-        if _NETWORK_SOURCES & set(spec) or _NETWORK_DRIVERS.search(str(dig(spec, "csi", "driver")))
-        else None
-    )
+def _is_on_network(spec: Object) -> bool:
+    return bool(_NETWORK_SOURCES & set(spec) or _NETWORK_DRIVERS.search(str(dig(spec, "csi", "driver"))))
 
 
 def _claim(name: str, claim: Object, subject: Subject, inventory: Inventory) -> Fate:
@@ -58,12 +56,11 @@ def _claim(name: str, claim: Object, subject: Subject, inventory: Inventory) -> 
     if bound := inventory.named(subject.document, "PersistentVolume", dig(claim, "spec", "volumeName")):
         spec = bound.at("spec").get({})
         pinned = re.search(r"hostname|/node(name)?'", str(spec.get("nodeAffinity")))
-        if known := _source(spec):
-            return known
+        if _is_on_network(spec):
+            return _KEPT
         if pinned or "local" in spec:
-            return Fate(
-                "lost" if pinned else "likely lost", f"the claim {name}, whose volume is a node's own disk"
-            )
+            what = f"the claim {name}, whose volume is a node's own disk"
+            return Fate("lost" if pinned else "likely lost", what)
         if "hostPath" in spec:
             what = f"the claim {name}, whose hostPath is the node's disk unless all nodes share it"
             return Fate("unknown" if shared else "likely lost", what)
@@ -73,12 +70,8 @@ def _claim(name: str, claim: Object, subject: Subject, inventory: Inventory) -> 
     if _NETWORK_DRIVERS.search(driver):
         return _KEPT
     if _LOCAL_DRIVERS.search(driver or str(class_name)):
-        what = f"the claim {name}, whose class {class_name} "
-        return (
-            Fate("lost", what + "uses a node's own disk")
-            if driver
-            else Fate("likely lost", what + "sounds local")
-        )
+        sign = "uses a node's own disk" if driver else "sounds local"
+        return Fate("lost" if driver else "likely lost", f"the claim {name}, whose class {class_name} {sign}")
     if shared or (not driver and _NETWORK_CLASSES.fullmatch(str(class_name))):
         return _KEPT
     return Fate("unknown", f"the claim {name}, whose storage class does not show where its volumes are")
