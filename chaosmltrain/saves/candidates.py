@@ -38,11 +38,8 @@ class Candidate:
 
     @property
     def is_likely_a_save(self) -> bool:
-        return (
-            self.is_surely_a_save
-            or self.kind != "folder"
-            or bool(_LIKELY_FOLDER.fullmatch(self.parsed.final))
-        )
+        is_named_so = self.is_surely_a_save or bool(_LIKELY_FOLDER.fullmatch(self.parsed.final))
+        return is_named_so or self.kind != "folder"
 
 
 def candidate_for(entry: Entry, layout: Layout) -> Candidate:
@@ -98,17 +95,12 @@ def marker_beside(candidate: Candidate, marker: str) -> str | None:
 
 
 def _own(entries: list[Entry], layout: Layout) -> list[Candidate]:
-    found = [candidate_for(entry, layout) for entry in entries]
-    if layout.name_pattern:
-        found = [candidate for candidate in found if candidate.parsed.series == ""]
-    else:
-        found = [
-            candidate
-            for candidate in found
-            if is_searched(candidate.entries[0])
-            or candidate.is_surely_a_save
-            or files.format_by_suffix(candidate.name)
-        ]
+    def fits(c: Candidate) -> bool:
+        if layout.name_pattern:
+            return c.parsed.series == ""
+        return is_searched(c.entries[0]) or c.is_surely_a_save or bool(files.format_by_suffix(c.name))
+
+    found = [each for entry in entries if fits(each := candidate_for(entry, layout))]
     markers = {marker_beside(candidate, layout.marker or "") for candidate in found}
     return [candidate for candidate in found if candidate.name not in markers]
 
@@ -128,14 +120,11 @@ def _saved_together(entries: list[Entry]) -> list[Candidate]:
     """`model_10.pt` and `optim_10.pt` are one checkpoint, as are `10_rank0.pt` and `10_rank1.pt`."""
     groups = defaultdict(list)
     for entry in entries:
-        final = names.parse(entry.name).final
-        common = _PART_WORD.sub("model", names.without_rank(final))
-        groups[re.sub(r"\.[a-z]+5?$", "", common) or entry.name].append(entry)
+        parsed = names.parse(entry.name)
+        common = _PART_WORD.sub("model", names.without_rank(parsed.final))
+        groups[re.sub(r"\.[a-z]+5?$", "", common) or entry.name, parsed.is_temporary].append(entry)
     found = []
-    for members in groups.values():
-        finished = [entry for entry in members if not names.parse(entry.name).is_temporary]
-        drafts = [entry for entry in members if names.parse(entry.name).is_temporary]
-        for group in filter(None, (finished, drafts)):
-            first = min(group, key=lambda entry: (part_named(entry.name) is not None, entry.name))
-            found.append(Candidate(first.name, names.parse(first.name), "files", tuple(group)))
+    for group in groups.values():
+        first = min(group, key=lambda entry: (part_named(entry.name) is not None, entry.name))
+        found.append(Candidate(first.name, names.parse(first.name), "files", tuple(group)))
     return found

@@ -13,7 +13,7 @@ from chaosmltrain.saves.candidates import Candidate, candidate_for
 from chaosmltrain.saves.folder import Folder
 from chaosmltrain.saves.formats import tensorflow
 from chaosmltrain.saves.inspection import Inspection, Surroundings
-from chaosmltrain.saves.model import Layout, Survey
+from chaosmltrain.saves.model import Checkpoint, Layout, Survey
 from chaosmltrain.saves.nesting import is_checkpoint
 from chaosmltrain.saves.reading import Reader
 from chaosmltrain.saves.recency import by_recency
@@ -112,18 +112,14 @@ def _merge(surveys: list[Survey]) -> Survey:
     if len(surveys) < 2:
         return surveys[0] if surveys else Survey()
     newest = max((found.newest for found in surveys if found.newest), key=by_recency, default=None)
-    incomplete = [
-        each
-        for found in surveys
-        for each in found.incomplete
-        if newest is None or found.newest is newest or by_recency(each) > by_recency(newest)
-    ]
-    current = [
-        found for found in surveys if found.pick and (found.newest is newest or found.pick in incomplete)
-    ]
-    return Survey(
-        tuple(sorted((each for found in surveys for each in found.checkpoints), key=by_recency)),
-        newest,
-        tuple(sorted(incomplete, key=by_recency)),
-        max((found.pick for found in current if found.pick), key=by_recency, default=None),
-    )
+    incomplete: list[Checkpoint] = []
+    picks: list[Checkpoint] = []
+    for found in surveys:
+        later = list(found.incomplete)
+        if newest and found.newest is not newest:
+            later = [each for each in later if by_recency(each) > by_recency(newest)]
+        incomplete += later
+        picks += [found.pick] if found.pick and (found.newest is newest or found.pick in later) else []
+    examined = tuple(sorted((each for found in surveys for each in found.checkpoints), key=by_recency))
+    pick = max(picks, key=by_recency, default=None)
+    return Survey(examined, newest, tuple(sorted(incomplete, key=by_recency)), pick)

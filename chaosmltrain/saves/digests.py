@@ -1,26 +1,22 @@
 """Checksums of whole files, of the kinds that storage services keep."""
 
 import hashlib
+from typing import Any
 
 import google_crc32c
 
-from chaosmltrain.saves.reading import Reader
+from chaosmltrain.saves.reading import CHUNK_BYTES, Reader
 from chaosmltrain.storage.base import Entry
 
 # An S3 tag is not among them, since it is not always a checksum of the content.
-RELIABLE = ("crc32c", "md5")
-
-_CHUNK_BYTES = 8 << 20
+_KINDS: dict[str, Any] = {"crc32c": google_crc32c.Checksum, "md5": lambda: hashlib.md5(usedforsecurity=False)}
+RELIABLE = tuple(_KINDS)
 
 
 def digest(reader: Reader, entry: Entry, kind: str) -> str:
     """Reads the stored bytes. `kind` is one of `RELIABLE`."""
-    crc, md5 = 0, hashlib.md5(usedforsecurity=False)
-    for start in range(0, entry.size, _CHUNK_BYTES):
-        chunk = reader.store.read(entry.path, start, _CHUNK_BYTES)
-        if kind == "md5":
-            md5.update(chunk)
-        else:
-            crc = google_crc32c.extend(crc, chunk)
+    total = _KINDS[kind]()
+    for start in range(0, entry.size, CHUNK_BYTES):
+        total.update(chunk := reader.store.read(entry.path, start, CHUNK_BYTES))
         reader.advance(len(chunk))
-    return md5.hexdigest() if kind == "md5" else f"{crc:08x}"
+    return str(total.digest().hex())

@@ -67,8 +67,6 @@ class Folder:
         entries = list(islice(listing, _PAGE))
         if sum(".data-" in entry.name for entry in entries) > _PAGE * 0.75:
             self.is_thinned = True
-            entries, listing = (
-                [],
-                chain(*(store.browse(self.path, match=glob) for glob in _ALL_BUT_LATER_SHARDS)),
-            )
+            entries = []
+            listing = chain(*(store.browse(self.path, match=glob) for glob in _ALL_BUT_LATER_SHARDS))
         return sorted(limited(chain(entries, listing), self.path), key=lambda entry: entry.path)

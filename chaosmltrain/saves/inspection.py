@@ -17,6 +17,7 @@ from chaosmltrain.saves.reading import Incomplete
 from chaosmltrain.storage.base import Entry
 
 UNJUDGED = "it holds no file of a known format"
+_RAY_TRIAL_FILES = ("result.json", "params.json")
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,11 @@ class Inspection:
             own_name = candidate.kind == "files" and len(entries) == 1
             why = re.sub(f"^{re.escape(candidate.name)} ", "it ", str(problem)) if own_name else str(problem)
             return replace(found, problem=why, passed_over=problem.passed_over)
-        saved_at = self._marker.modified if self._marker else facts.saved_at
-        return Checkpoint(
-            name,
-            path,
-            facts.format if self._format in (UNKNOWN, "torch", "dcp") else self._format,
-            saved_at or self._last_change(entries),
-            entries,
-            step=self._step(facts),
-            epoch=facts.epoch,
-            holds=tuple(part for part in PARTS if part in facts.holds),
-            unchecked_bytes=unchecked,
-        )
+        format = facts.format if self._format in (UNKNOWN, "torch", "dcp") else self._format
+        saved_at = (self._marker.modified if self._marker else facts.saved_at) or self._last_change(entries)
+        holds = tuple(part for part in PARTS if part in facts.holds)
+        found = Checkpoint(name, path, format, saved_at, entries, self._step(facts), facts.epoch, holds)
+        return replace(found, unchecked_bytes=unchecked)
 
     def _apparent_format(self) -> str:
         candidate, beside = self.candidate, self.around.beside
@@ -78,20 +72,15 @@ class Inspection:
         if candidate.kind == "files":
             return files.format_by_suffix(candidate.name) or UNKNOWN
         pointer = self.around.pointer
-        if (pointer and pointer.file.name == RAY_SNAPSHOT) or self._is_rays_second_version():
-            return "ray"
-        if re.fullmatch(r"checkpoint_\d{6}", candidate.name) and (
-            beside("result.json") or beside("params.json")
-        ):
+        in_trial = re.fullmatch(r"checkpoint_\d{6}", candidate.name) and any(map(beside, _RAY_TRIAL_FILES))
+        if (pointer and pointer.file.name == RAY_SNAPSHOT) or in_trial or self._is_rays_second_version():
             return "ray"
         own = format_of(self.content)
         return own.name if own else UNKNOWN
 
     def _is_rays_second_version(self) -> bool:
         dated = re.fullmatch(r"checkpoint_\d{4}-\d\d-\d\d_[-.\d]+", self.candidate.name)
-        return bool(
-            dated and (self.around.beside(RAY_SNAPSHOT) or self.around.beside(".validate_storage_marker"))
-        )
+        return bool(dated) and any(map(self.around.beside, (RAY_SNAPSHOT, ".validate_storage_marker")))
 
     def _is_committed(self) -> bool:
         """False if nothing around it says either way. Raises if something says that it is not."""
@@ -156,9 +145,8 @@ class Inspection:
             if step is not None:
                 return step
         counts_epochs = facts.epoch is not None and parsed.step in range(facts.epoch - 1, facts.epoch + 2)
-        return (
-            parsed.step if facts.name_counts_steps and not counts_epochs and self._format != "ray" else None
-        )
+        counts_steps = facts.name_counts_steps and not counts_epochs and self._format != "ray"
+        return parsed.step if counts_steps else None
 
     def _last_change(self, entries: tuple[Entry, ...]) -> float:
         times = [entry.modified for entry in (*entries, *self.candidate.entries)]

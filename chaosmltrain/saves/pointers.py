@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from chaosmltrain.saves import names
 from chaosmltrain.saves.candidates import Candidate, is_alias
@@ -96,20 +96,14 @@ def read_pointer(folder: Folder, found: list[Candidate]) -> Pointer | None:
             continue
         try:
             if pointer := read(folder, entry, found):
-                return _to_candidate(pointer, found)
+                return pointer
         except Incomplete as problem:
             return Pointer(entry, problem=str(problem))
     links = [entry for entry in folder.children.values() if is_last(entry.name) and is_alias(entry, folder)]
     if link := max(links, key=lambda entry: entry.modified, default=None):
-        return _to_candidate(Pointer(link, str(link.link).rpartition("/")[2], commits=False), found)
+        return Pointer(link, str(link.link).rpartition("/")[2], commits=False)
     return None
 
 
 def is_last(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])(last|latest)(?![a-z])", names.parse(name).final.lower()))
-
-
-def _to_candidate(pointer: Pointer, found: list[Candidate]) -> Pointer:
-    """It may name one file of several that were saved together."""
-    owners = (c.name for c in found if any(entry.name == pointer.target for entry in c.entries))
-    return replace(pointer, target=next(owners, pointer.target))

@@ -22,9 +22,9 @@ from chaosmltrain.storage.base import Entry, Store
 logger = logging.getLogger("chaostoolkit.mltrain")
 
 MAX_HEADER_BYTES = 100_000_000
+CHUNK_BYTES = 8 << 20
 
 _READ_AHEAD_BYTES = 16_384
-_CHUNK_BYTES = 8 << 20
 _KEPT_BLOCKS = 8
 _PARALLEL_READS = 8
 _REPORT_EVERY_SECONDS = 5.0
@@ -42,10 +42,6 @@ class Incomplete(Exception):
     def __init__(self, problem: str, passed_over: bool = False) -> None:
         super().__init__(problem)
         self.passed_over = passed_over
-
-
-class Changed(Missing):
-    """A file was replaced, or grew, between the listing and the read."""
 
 
 class Reader:
@@ -74,7 +70,7 @@ class Reader:
             if self.notices_changes:
                 now = self.store.stat(entry.path)
                 if now is None or now.version != entry.version:
-                    raise Changed(f"{entry.path} changed while it was read.") from None
+                    raise Missing(f"{entry.path} changed while it was read.") from None
             raise
 
     def json(self, entry: Entry) -> dict[str, Any]:
@@ -104,24 +100,28 @@ class Reader:
 class File:
     """Random access that reads ahead, since a request costs more than its bytes. `zipfile` can use it."""
 
-    def __init__(self, reader: Reader, entry: Entry) -> None:
+    def __init__(self, reader: Reader, entry: Entry, within: "tuple[File, int] | None" = None) -> None:
         self.reader, self.entry, self.name, self.size = reader, entry, entry.name, entry.size
         self._blocks: list[tuple[int, bytes]] = []
-        self._position = 0
+        self._position, self._within = 0, within
         if entry.gzipped:
             self._unpack()
 
     def at(self, start: int, length: int) -> bytes:
         """Exactly these bytes, for a header. The claim is checked before anything is allocated."""
         self.require(start, length)
+        if self._within:
+            return self._within[0].at(self._within[1] + start, length)
         if length > MAX_HEADER_BYTES:
             raise Problem(f"{self.entry.path} has a header over the limit of {MAX_HEADER_BYTES:,} bytes.")
         for first, block in self._blocks:
             if first <= start and start + length <= first + len(block):
                 return block[start - first : start - first + length]
-        ahead = _CHUNK_BYTES if self.reader.full else _READ_AHEAD_BYTES
+        ahead = CHUNK_BYTES if self.reader.full else _READ_AHEAD_BYTES
         first = min(start, max(0, self.size - _READ_AHEAD_BYTES))
-        block = self._fetch(first, min(self.size, start + max(length, ahead)) - first)
+        wanted = min(self.size, start + max(length, ahead)) - first
+        if len(block := self.reader.store.read(self.entry.path, first, wanted)) < wanted:
+            raise Incomplete(f"{self.name} is shorter than it was listed")
         self._blocks = [(first, block), *self._blocks[: _KEPT_BLOCKS - 1]]
         return block[start - first : start - first + length]
 
@@ -145,15 +145,15 @@ class File:
 
     def chunks(self, start: int, length: int) -> Iterator[bytes]:
         self.require(start, length)
-        for offset in range(start, start + length, _CHUNK_BYTES):
-            chunk = self.at(offset, min(_CHUNK_BYTES, start + length - offset))
+        for offset in range(start, start + length, CHUNK_BYTES):
+            chunk = self.at(offset, min(CHUNK_BYTES, start + length - offset))
             self.reader.advance(len(chunk))
             yield chunk
 
     def section(self, start: int, length: int) -> "File":
         """A file that is stored inside this one."""
         self.require(start, length)
-        return _Section(self, start, length)
+        return File(self.reader, replace(self.entry, size=length, gzipped=False), (self, start))
 
     def confirm(self, matches: bool, whole: bool = True) -> None:
         """Record how a checksum over this file's data came out."""
@@ -178,25 +178,9 @@ class File:
         self._position += len(data)
         return data
 
-    def _fetch(self, start: int, length: int) -> bytes:
-        data = self.reader.store.read(self.entry.path, start, length)
-        if len(data) < length:
-            raise Incomplete(f"{self.name} is shorter than it was listed")
-        return data
-
     def _unpack(self) -> None:
         """An object with `Content-Encoding: gzip` reaches the trainer unpacked, and has no random access."""
         data = gzip.GzipFile(fileobj=io.BytesIO(self.whole())).read(MAX_HEADER_BYTES + 1)
         if len(data) > MAX_HEADER_BYTES:
             raise Problem(f"{self.entry.path} unpacks to over the limit of {MAX_HEADER_BYTES:,} bytes.")
         self._blocks, self.size = [(0, data)], len(data)
-
-
-class _Section(File):
-    def __init__(self, outer: File, start: int, length: int) -> None:
-        super().__init__(outer.reader, replace(outer.entry, size=length, gzipped=False))
-        self._outer, self._start = outer, start
-
-    def at(self, start: int, length: int) -> bytes:
-        self.require(start, length)
-        return self._outer.at(self._start + start, length)

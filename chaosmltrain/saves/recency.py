@@ -28,10 +28,5 @@ def _compare(one: Checkpoint, other: Checkpoint) -> float:
     return fuller or (same_moment and bool(parsed.position) - bool(other_parsed.position)) or gap
 
 
-def _sign(one: Checkpoint, other: Checkpoint) -> int:
-    difference = _compare(one, other)
-    return (difference > 0) - (difference < 0)
-
-
 # Sorts the oldest first, and an incomplete one after a complete one of the same moment.
-by_recency = cmp_to_key(_sign)
+by_recency = cmp_to_key(_compare)  # type: ignore[arg-type]  # Only the sign counts, so a float will do.

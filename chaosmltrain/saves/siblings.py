@@ -38,9 +38,14 @@ class Siblings:
         self._contents: dict[str, Folder] = {}
         self._judged: dict[str, Checkpoint | None] = {}
         pointer = None if layout.marker else read_pointer(folder, found)
-        self._pointer = pointer if pointer and self._is_about_checkpoints(pointer) else None
-        target = self._candidates.get(self._pointer.target or "") if self._pointer else None
-        self._around = Surroundings(layout, {**above, **folder.children}.get, True, self._pointer, target)
+        target = None
+        if pointer:
+            # It may name one file of several that were saved together.
+            owners = (c for c in found if any(entry.name == pointer.target for entry in c.entries))
+            target = next(owners, self._candidates.get(pointer.target or ""))
+            if not self._is_about_checkpoints(pointer, target):
+                pointer = target = None
+        self._around = Surroundings(layout, {**above, **folder.children}.get, True, pointer, target)
 
     def survey(self, everything: bool) -> Survey:
         found: list[Checkpoint] = []
@@ -54,11 +59,8 @@ class Siblings:
         if pick and not any(each.name == pick.name for each in found):
             found.append(pick)
         found.sort(key=by_recency)
-        later = [
-            each
-            for each in found
-            if each.problem and (newest is None or each == pick or by_recency(each) > by_recency(newest))
-        ]
+        torn = [each for each in found if each.problem]
+        later = [each for each in torn if not newest or each == pick or by_recency(each) > by_recency(newest)]
         # With no other rule, a resume takes the highest name that it cannot tell is unfinished.
         tempting = [
             each for each in later if not each.passed_over and "best" not in each.name.rpartition("/")[2]
@@ -75,9 +77,8 @@ class Siblings:
             if not only_saves or re.fullmatch(SAVES_FOLDER, name)
         ]
 
-    def _is_about_checkpoints(self, pointer: Pointer) -> bool:
+    def _is_about_checkpoints(self, pointer: Pointer, target: Candidate | None) -> bool:
         """`latest` may as well name a run's folder, or a log."""
-        target = self._candidates.get(pointer.target or "")
         if target is None:
             return pointer.target not in self._folder.children and bool(self._candidates)
         if target.kind != "folder":
@@ -113,7 +114,7 @@ class Siblings:
                 examined[candidate.name] = found
                 head = head or (None if found.problem else candidate)
         if head is None:
-            return self._without_a_whole_one(members, examined)
+            return self._drop_strays(members, examined)
         for candidate in members[: members.index(head)]:
             if self._may_have_just_begun(candidate) and (found := self._judge(candidate, expected=True)):
                 examined[candidate.name] = found
@@ -132,9 +133,7 @@ class Siblings:
         is_numbered_folder = candidate.kind == "folder" and candidate.parsed.step is not None
         return is_numbered_folder and not holds_saves(self._content(candidate), candidate)
 
-    def _without_a_whole_one(
-        self, members: list[Candidate], examined: dict[str, Checkpoint]
-    ) -> list[Checkpoint]:
+    def _drop_strays(self, members: list[Candidate], examined: dict[str, Checkpoint]) -> list[Checkpoint]:
         """Only a name that is surely a save makes a checkpoint of content that cannot be judged."""
         for candidate in members:
             found = examined.get(candidate.name)
@@ -147,10 +146,9 @@ class Siblings:
     def _judge(self, candidate: Candidate, expected: bool = False) -> Checkpoint | None:
         """With `expected`, it is taken for a checkpoint even if nothing in it looks like one."""
         if candidate.name not in self._judged or (expected and not self._judged[candidate.name]):
+            expected |= candidate == self._around.target
             try:
-                self._judged[candidate.name] = self._inspect(
-                    candidate, expected or candidate == self._around.target
-                )
+                self._judged[candidate.name] = self._inspect(candidate, expected)
             except Missing:
                 if self._folder.reader.notices_changes:
                     raise
@@ -182,21 +180,16 @@ class Siblings:
         return self._contents[candidate.name]
 
     def _before(self, candidate: Candidate) -> list[Candidate]:
-        return [
-            other
-            for other in self._series.get(candidate.parsed.series, [])
-            if other.parsed.position < candidate.parsed.position
-            and other.kind == candidate.kind
-            and not other.parsed.is_temporary
-        ][:2]
+        series, position = self._series.get(candidate.parsed.series, []), candidate.parsed.position
+        alike = (other for other in series if other.kind == candidate.kind and not other.parsed.is_temporary)
+        return [other for other in alike if other.parsed.position < position][:2]
 
     def _named_pick(self, typical: Checkpoint | None) -> Checkpoint | None:
         """What a pointer names, or the `last` copy that Lightning and NeMo resume from."""
-        pointer = self._pointer
-        if pointer:
-            if self._around.target and (found := self._judge(self._around.target)):
+        if pointer := self._around.pointer:
+            if (target := self._around.target) and (found := self._judge(target)):
                 return found
-            name = self._prefix + (pointer.target or pointer.file.name)
+            name = self._prefix + (target.name if target else pointer.target or pointer.file.name)
             problem = pointer.problem or f"it does not exist, though the file {pointer.file.name} names it"
             kind = typical.format if typical else UNKNOWN
             return Checkpoint(name, pointer.file.path, kind, pointer.file.modified, problem=problem)

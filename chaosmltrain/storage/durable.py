@@ -19,9 +19,8 @@ def write_json(path: Path, content: Any) -> None:
 
 def sync_folder(folder: Path) -> None:
     """A new name survives a power cut only once its folder is on disk too."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

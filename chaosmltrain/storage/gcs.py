@@ -63,18 +63,14 @@ class GcsStore:
     def walk(self, path: str) -> list[Entry]:
         return [entry for entry in limited(self._list(path), path) if not entry.is_dir]
 
-    def glob(self, pattern: str) -> list[Entry]:
-        return glob_by_listing(self, pattern)
+    glob = glob_by_listing
 
     def read(self, path: str, start: int, length: int) -> bytes:
-        def download() -> bytes:
+        def download() -> Any:
             # A new blob, since a used one is pinned to its generation. Raw, since transcoding ignores ranges.
-            blob = self.blob(path)
+            blob, end = self.blob(path), start + length - 1
             try:
-                end = start + length - 1
-                return bytes(
-                    blob.download_as_bytes(start=start, end=end, raw_download=True, checksum=None, **ONCE)
-                )
+                return blob.download_as_bytes(start=start, end=end, raw_download=True, checksum=None, **ONCE)
             except RequestRangeNotSatisfiable:
                 return b""
             except HTTPError as error:  # A raw download that breaks off is not wrapped by `requests`.
@@ -93,9 +89,8 @@ class GcsStore:
     def get_blob(self, path: str) -> Any:
         """The client's handle on the present generation of an object, or None."""
         bucket, name = _split(path)
-        return call(
-            f"read {path}", lambda: self._bucket(bucket).get_blob(name, **ONCE), "storage.objects.get"
-        )
+        holder = self._bucket(bucket)
+        return call(f"read {path}", lambda: holder.get_blob(name, **ONCE), "storage.objects.get")
 
     def _bucket(self, name: str) -> Any:
         return self._client.bucket(name, user_project=self._billed_project)

@@ -1,6 +1,7 @@
 """The encodings that TensorFlow's checkpoints and event files share. Bad bytes raise `ValueError`."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 import google_crc32c
@@ -53,7 +54,5 @@ def field_values(message: bytes) -> dict[int, Any]:
 
 
 def masked_crc(chunks: Iterable[bytes]) -> int:
-    crc = 0
-    for chunk in chunks:
-        crc = google_crc32c.extend(crc, chunk)
+    crc: int = reduce(google_crc32c.extend, chunks, 0)
     return ((crc >> 15 | crc << 17) + CRC_MASK_DELTA) & 0xFFFFFFFF

@@ -22,16 +22,7 @@ _PACKAGES = {
 }
 # Each file system names these in its own way.
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "updated", "created")
-_COLD_CLASSES = (
-    "STANDARD_IA",
-    "ONEZONE_IA",
-    "GLACIER",
-    "GLACIER_IR",
-    "DEEP_ARCHIVE",
-    "COOL",
-    "COLD",
-    "ARCHIVE",
-)
+_COLD_CLASSES = re.compile(r"(STANDARD|ONEZONE)_IA|GLACIER(_IR)?|(DEEP_)?ARCHIVE|COOL|COLD")
 _S3_LIMITS = {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 2}}
 
 
@@ -63,12 +54,9 @@ class FsspecStore:
 
             self._files, inner = fsspec.url_to_fs(location, **_options(scheme, access))
         except ImportError as error:
-            if scheme not in _PACKAGES and error.name != "fsspec":
-                raise Problem(f"{scheme}:// needs a package that is not installed: {error}.") from None
-            packages = f"fsspec {_PACKAGES.get(scheme, '')}".strip()
-            raise Problem(
-                f"{scheme}:// needs a package that is not installed: pip install {packages}"
-            ) from None
+            known = scheme in _PACKAGES or error.name == "fsspec"
+            hint = f"pip install fsspec {_PACKAGES.get(scheme, '')}".strip() if known else f"{error}."
+            raise Problem(f"{scheme}:// needs a package that is not installed: {hint}") from None
         except (ValueError, TypeError, OSError) as error:
             raise Problem(f"Cannot open {location}: {str(error).rstrip('.')}.") from None
         self._has_buckets = _PACKAGES.get(scheme) in ("s3fs", "adlfs", "gcsfs")
@@ -95,8 +83,7 @@ class FsspecStore:
             found = limited(self._files.find(self._inner(path), detail=True).values(), path)
         return [entry for entry in self._entries(path, found) if not entry.is_dir]
 
-    def glob(self, pattern: str) -> list[Entry]:
-        return glob_by_listing(self, pattern)
+    glob = glob_by_listing
 
     def read(self, path: str, start: int, length: int) -> bytes:
         if length <= 0:
@@ -148,5 +135,5 @@ def _entry(path: str, info: dict[str, Any]) -> Entry:
         version=f"{tag}:{modified}:{size}",
         # S3's tag is the MD5 only of an object that was uploaded in one piece and not encrypted by KMS.
         checksums=(("etag", tag),) if re.fullmatch(r"[0-9a-f]{32}(-\d+)?", tag) else (),
-        cold=str(info.get("StorageClass") or info.get("blob_tier")).upper() in _COLD_CLASSES,
+        cold=bool(_COLD_CLASSES.fullmatch(str(info.get("StorageClass") or info.get("blob_tier")).upper())),
     )

@@ -84,8 +84,7 @@ def _bundles(folder: Folder) -> Iterator[Facts]:
     distributed = folder.matching(rf"(.*/)?({dcp.MEMBER})")
     shards = {name.removesuffix(entry.name) for name, entry in distributed.items() if _is_dcp(folder, name)}
     for prefix in sorted(shards):
-        facts = dcp.examine(folder, prefix)
-        yield _as_named(facts, prefix)
+        yield _as_named(dcp.examine(folder, prefix), prefix)
     data = (tensorflow.MEMBER.fullmatch(name) for name in folder.files if ".data-" in name)
     for prefix in sorted({found[1] for found in data if found}):
         yield tensorflow.examine(folder, prefix)
@@ -102,7 +101,8 @@ def _is_dcp(folder: Folder, name: str) -> bool:
 
 
 def _single_files(folder: Folder) -> list[Facts]:
-    chosen = [name for name in folder.files if files.may_hold_state(name) and not _is_draft(name)]
+    states = {name: entry for name, entry in folder.files.items() if files.may_hold_state(name)}
+    chosen = [name for name, entry in states.items() if not names.parse(entry.name).is_temporary]
     # One file speaks for those of the other ranks.
     speakers = set({names.shape(name): name for name in reversed(chosen)}.values())
 
@@ -117,10 +117,6 @@ def _single_files(folder: Folder) -> list[Facts]:
         return _as_named(facts, entry.name)
 
     return [facts for facts in folder.reader.each(check, chosen, folder.is_remote) if facts]
-
-
-def _is_draft(name: str) -> bool:
-    return names.parse(name.rpartition("/")[2]).is_temporary
 
 
 def _as_named(facts: Facts, name: str) -> Facts:

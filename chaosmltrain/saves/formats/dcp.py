@@ -6,7 +6,7 @@ from collections import defaultdict
 from chaosmltrain.saves.folder import Folder
 from chaosmltrain.saves.formats import zips
 from chaosmltrain.saves.formats.facts import Facts, parts_of_tensors
-from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, outline
+from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Outline
 from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
 from chaosmltrain.storage.base import Entry
 
@@ -50,7 +50,7 @@ def _read_list(file: File) -> tuple[dict[str, list[tuple[int, int]]] | None, set
         if file.tail(2) != b"b.":  # The opcodes that finish an object, and a pickle.
             raise Incomplete(f"{file.name} is cut off")
         return None, {"weights"}
-    metadata, spans = outline(file.whole()).root.fields, defaultdict(list)
+    metadata, spans = Outline(file.whole()).root.fields, defaultdict(list)
     for place in (node.fields for node in metadata["storage_data"].fields.values()):
         spans[str(place["relative_path"])].append((int(place["offset"]), int(place["length"])))
     return spans, parts_of_tensors(map(str, metadata["state_dict_metadata"].fields))

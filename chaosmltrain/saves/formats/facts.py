@@ -49,14 +49,9 @@ def parts_of_tensors(names: Iterable[str]) -> set[str]:
 def counter(values: Mapping[Any, Any], keys: Iterable[str] = STEP_KEYS) -> int | None:
     """The first of `keys` that holds a whole number, as a number or as text."""
     for key in keys:
-        value = values.get(key)
+        value: Any = values.get(key)
         if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value):
             return int(value)
-        if (
-            isinstance(value, int | float)
-            and not isinstance(value, bool)
-            and 0 <= value < 2**63
-            and not value % 1
-        ):
+        if type(value) in (int, float) and 0 <= value < 2**63 and not value % 1:
             return int(value)
     return None

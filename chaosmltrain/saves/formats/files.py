@@ -7,7 +7,7 @@ from dataclasses import replace
 from chaosmltrain.saves import names
 from chaosmltrain.saves.formats import hdf5, keras, nemo, safetensors, torch_save, zips
 from chaosmltrain.saves.formats.facts import Facts
-from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, outline
+from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Outline
 from chaosmltrain.saves.reading import File, Incomplete, Reader
 from chaosmltrain.storage.base import Entry
 
@@ -20,6 +20,7 @@ _FORMAT_BY_SUFFIX = {
 }
 # These may be checkpoints, or anything else.
 _OPEN_SUFFIX = re.compile(r".*\.(bin|pkl|pickle|tar|zip|npz|chkpt|pyth|checkpoint)")
+_TORCH_BIN = re.compile(r"(pytorch_model|adapter_model|optimizer|scheduler|training_args).*\.bin")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
 
 
@@ -61,9 +62,7 @@ def _examine(file: File, describe: bool) -> Facts | None:
         return _examine_pickle(file)
     if expected == "nemo" and file.head(2) == b"\x1f\x8b":
         return None  # Early versions compressed their exports.
-    if expected or re.match(
-        r"(pytorch_model|adapter_model|optimizer|scheduler|training_args).*\.bin$", file.name
-    ):
+    if expected or _TORCH_BIN.fullmatch(file.name):
         raise Incomplete(f"{file.name} does not begin as a checkpoint does")
     return None
 
@@ -87,9 +86,8 @@ def _examine_pickle(file: File) -> Facts | None:
     if file.size > MAX_OUTLINED_BYTES:
         return None
     try:
-        content = outline(file.whole())
+        content = Outline(file.whole())
     except ValueError:
         return None
-    return (
-        replace(torch_save.describe(content.root), format="pickle") if content.length == file.size else None
-    )
+    is_all = content.length == file.size
+    return replace(torch_save.describe(content.root), format="pickle") if is_all else None

@@ -33,7 +33,5 @@ def examine_tar(file: File) -> Facts:
         raise Incomplete(f"{file.name} is cut off or damaged") from None
     if any(file.at(end, 2 * tarfile.BLOCKSIZE)):
         raise Incomplete(f"{file.name} is damaged")
-    has_weights = any("weights" in member.name for member in members)
-    return Facts(
-        "nemo" if file.name.endswith(".nemo") else "tar", holds={"weights"} if has_weights else set()
-    )
+    holds = {"weights" for member in members if "weights" in member.name}
+    return Facts("nemo" if file.name.endswith(".nemo") else "tar", holds=holds)

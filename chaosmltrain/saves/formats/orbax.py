@@ -1,6 +1,7 @@
 """Orbax, which commits a step by renaming its folder or, in a bucket, by a marker file inside it."""
 
 import re
+from functools import reduce
 
 import google_crc32c
 
@@ -21,11 +22,8 @@ _MAX_REMOTE_DATA_FILES = 64
 def recognise(folder: Folder) -> bool:
     if folder.has(rf"{_METADATA}|{_MARKER}|{_TREE_FILES}|.*\D\.orbax-checkpoint-tmp.*"):
         return True
-    return bool(re.search(r"\d$", folder.name)) and "default" in folder.children and _has_trees(folder)
-
-
-def _has_trees(folder: Folder) -> bool:
-    return bool(folder.matching(rf"([^/]+/)?({_TREE_FILES})(/.*)?"))
+    is_a_step = re.search(r"\d$", folder.name) and "default" in folder.children
+    return bool(is_a_step and folder.matching(rf"([^/]+/)?({_TREE_FILES})(/.*)?"))
 
 
 def examine(folder: Folder) -> Facts:
@@ -92,9 +90,7 @@ def _check_databases(folder: Folder) -> None:
                 length = file.number(4, 8)
                 file.require(0, length)
                 if is_manifest or folder.reader.full:
-                    crc = 0
-                    for chunk in file.chunks(0, length - 4):
-                        crc = google_crc32c.extend(crc, chunk)
+                    crc = reduce(google_crc32c.extend, file.chunks(0, length - 4), 0)
                     file.confirm(crc == file.number(length - 4, 4), whole=length == file.size)
 
     folder.reader.each(check, [*manifests.values(), *(data.values() if few else ())], folder.is_remote)

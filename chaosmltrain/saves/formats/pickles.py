@@ -22,44 +22,37 @@ class Node:
     fields: dict[Any, Any] = field(default_factory=dict)
 
 
-@dataclass
 class Outline:
-    root: Any
-    # In the order of their making.
-    nodes: list[Node]
-    length: int
-
-
-def outline(data: bytes, start: int = 0, partial: bool = False) -> Outline:
-    """Raises `ValueError` or `LookupError` on what is no pickle. With `partial`, it may be cut short."""
-    stream, machine = io.BytesIO(data), _Machine()
-    stream.seek(start)
-    try:
-        for opcode, argument, _ in pickletools.genops(stream):
-            machine.run(opcode, argument)
-    except ValueError:
-        if not partial:
-            raise
-        return Outline(machine.salvage(), machine.nodes, len(data) - start)
-    return Outline(machine.stack.pop(), machine.nodes, stream.tell() - start)
-
-
-class _Machine:
-    def __init__(self) -> None:
-        self.stack: list[Any] = []
+    def __init__(self, data: bytes, start: int = 0, partial: bool = False) -> None:
+        """Raises `ValueError` or `LookupError` on what is no pickle. With `partial`, it may be cut short."""
+        # In the order of their making.
         self.nodes: list[Node] = []
+        self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        stream = io.BytesIO(data)
+        stream.seek(start)
+        try:
+            for opcode, argument, _ in pickletools.genops(stream):
+                self._run(opcode, argument)
+            self.root, self.length = self._stack.pop(), stream.tell() - start
+        except ValueError:
+            if not partial:
+                raise
+            # The outermost mapping, with the entries that were read in full.
+            bottom, pending = [*self._outer, self._stack, []][:2]
+            self.root, self.length = bottom[0], len(data) - start
+            _fill(self.root, pending)
 
-    def run(self, opcode: pickletools.OpcodeInfo, argument: Any) -> None:
-        name, stack = opcode.name, self.stack
+    def _run(self, opcode: pickletools.OpcodeInfo, argument: Any) -> None:
+        name, stack = opcode.name, self._stack
         if name == "MEMOIZE" or name.endswith("PUT"):
             self._memo[len(self._memo) if argument is None else argument] = stack[-1]
         elif name.endswith("GET"):
             stack.append(self._memo[argument])
         elif name == "MARK":
             self._outer.append(stack)
-            self.stack = []
+            self._stack = []
         elif name in _TUPLE_SIZES:
             self._push("list", self._pop(_TUPLE_SIZES[name]))
         elif name in ("EMPTY_DICT", "EMPTY_LIST", "EMPTY_SET"):
@@ -70,30 +63,24 @@ class _Machine:
         elif name != "STOP":
             self._combine(name, opcode)
 
-    def salvage(self) -> Any:
-        """The outermost mapping, with the entries that were read in full."""
-        root, pending = [*self._outer, self.stack, []][:2]
-        _fill(root[0], pending)
-        return root[0]
-
     def _combine(self, name: str, opcode: pickletools.OpcodeInfo) -> None:
         if pickletools.markobject in opcode.stack_before:
-            taken, self.stack = self.stack, self._outer.pop()
+            taken, self._stack = self._stack, self._outer.pop()
         else:
             keeps_target = name in ("SETITEM", "APPEND", "BUILD", "DUP", "READONLY_BUFFER")
             taken = self._pop(len(opcode.stack_before) - keeps_target)
         if name in ("SETITEM", "SETITEMS"):
-            _fill(self.stack[-1], taken)
+            _fill(self._stack[-1], taken)
         elif name in ("APPEND", "APPENDS", "ADDITEMS"):
-            self.stack[-1].items += taken
+            self._stack[-1].items += taken
         elif name == "BUILD":
-            target, (state,) = self.stack[-1], taken
+            target, (state,) = self._stack[-1], taken
             if isinstance(state, Node) and state.kind == "dict":
                 target.fields.update(state.fields)
             else:
                 target.items.append(state)
         elif name == "STACK_GLOBAL":
-            self.stack.append(" ".join(taken))
+            self._stack.append(" ".join(taken))
         elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             self._push(taken[0] if isinstance(taken[0], str) else "object", list(taken[1].items))
         elif name == "BINPERSID":
@@ -101,16 +88,16 @@ class _Machine:
         elif name == "DICT":
             _fill(self._push("dict", []), taken)
         elif name == "DUP":
-            self.stack.append(self.stack[-1])
+            self._stack.append(self._stack[-1])
         elif opcode.stack_after and name != "READONLY_BUFFER":
             self._push("list", taken)
 
     def _pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        return [self._stack.pop() for _ in range(count)][::-1]
 
     def _push(self, kind: str, items: list[Any]) -> Node:
         node = Node(kind, items)
-        self.stack.append(node)
+        self._stack.append(node)
         self.nodes.append(node)
         return node
 

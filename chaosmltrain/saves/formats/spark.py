@@ -28,9 +28,10 @@ def recognise(folder: Folder) -> bool:
 
 
 def examine(folder: Folder) -> Facts:
-    outputs = {re.split(r"(?:_temporary/|part-)", name)[0] for name in folder.matching(r"(.*/)?part-[^/]*")}
-    markers = [folder.require(f"{output}_SUCCESS") for output in sorted(outputs | {"metadata/"})]
-    for output in sorted(outputs | {"metadata/"}):
+    files = folder.matching(r"(.*/)?part-[^/]*")
+    outputs = sorted({"metadata/", *(re.split(r"(?:_temporary/|part-)", name)[0] for name in files)})
+    markers = [folder.require(f"{output}_SUCCESS") for output in outputs]
+    for output in outputs:
         if f"/{output}".endswith("/metadata/"):
             _check_model(folder, output.removesuffix("metadata/"))
 
@@ -44,18 +45,15 @@ def examine(folder: Folder) -> Facts:
             if sums and folder.reader.full:
                 _verify(file, sums)
 
-    parts = [name for name in folder.matching(r"(.*/)?part-[^/]*") if "_temporary/" not in name]
-    folder.reader.each(check, parts, folder.is_remote)
+    folder.reader.each(check, [name for name in files if "_temporary/" not in name], folder.is_remote)
     return Facts("spark", holds={"weights"}, saved_at=max(marker.modified for marker in markers))
 
 
 def _check_model(folder: Folder, prefix: str) -> None:
-    parts = [
-        entry for entry in folder.matching(re.escape(prefix) + "metadata/part-.*").values() if entry.size
-    ]
-    if not parts:
+    parts = folder.matching(re.escape(prefix) + "metadata/part-.*").values()
+    if not (part := next((entry for entry in parts if entry.size), None)):
         raise Incomplete(f"{prefix}metadata holds nothing")
-    with folder.reader.open(parts[0]) as file:
+    with folder.reader.open(part) as file:
         metadata = json.loads(file.whole())
         package, _, kind = metadata["class"].rpartition(".")
         has_data = package.startswith("org.apache.spark") and kind.endswith("Model")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chaosmltrain.saves import names
 from chaosmltrain.saves.folder import Folder
@@ -23,8 +23,7 @@ _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OPTIMIZER_STEP = re.compile(r"(.*/)?optimizer/_?iter(ations)?")
 
 
-@dataclass(frozen=True)
-class _Tensor:
+class _Tensor(NamedTuple):
     dtype: int
     shard: int
     offset: int
@@ -102,9 +101,8 @@ def _rows(file: File) -> Iterator[tuple[bytes, bytes]]:
 def _block(table: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     start, position = varint(handle, 0)
     end = start + varint(handle, position)[0]
-    if table[end] or masked_crc([table[start : end + 1]]) != int.from_bytes(
-        table[end + 1 : end + 5], "little"
-    ):
+    stored = int.from_bytes(table[end + 1 : end + 5], "little")
+    if table[end] or masked_crc([table[start : end + 1]]) != stored:
         raise ValueError("a block fails its checksum")
     restarts = int.from_bytes(table[end - 4 : end], "little")
     key, position = b"", start

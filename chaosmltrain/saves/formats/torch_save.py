@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from chaosmltrain.saves.formats.facts import Facts, counter, part_named
-from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Node, Outline, outline
+from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Node, Outline
 from chaosmltrain.saves.formats.zips import Archive
 from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
 
@@ -30,7 +30,7 @@ def pickle_member(archive: Archive) -> str | None:
 
 def examine_zip(archive: Archive, member: str) -> Facts:
     too_long = archive.members[member].file_size > MAX_OUTLINED_BYTES
-    content = outline(archive.read(member, MAX_OUTLINED_BYTES), partial=too_long)
+    content = Outline(archive.read(member, MAX_OUTLINED_BYTES), partial=too_long)
     for key, size in _storages(content).items():
         stored = archive.members.get(f"{member.removesuffix('.pkl')}/{key}")
         if stored is None or stored.file_size < size:
@@ -43,24 +43,20 @@ def examine_legacy(file: File) -> Facts:
     length = 1 << 16
     while True:
         try:
-            content, keys, end = _legacy_pickles(file.head(length))
+            # After a magic number, a version and the platform come the object and its storages' keys.
+            head, pickles, end = file.head(length), [], 0
+            for _ in range(5):
+                pickles.append(Outline(head, end))
+                end += pickles[-1].length
             break
         except ValueError:
             if length >= file.size:
                 raise Incomplete(f"{file.name} is cut off or damaged within its pickles") from None
             length = length * 16 if length >= MAX_HEADER_BYTES else min(length * 16, MAX_HEADER_BYTES)
+    content, keys = pickles[3:]
     sizes = _storages(content)
     file.require(end, sum(8 + sizes[key] for key in keys.root.items))
     return describe(content.root)
-
-
-def _legacy_pickles(data: bytes) -> tuple[Outline, Outline, int]:
-    """After a magic number, a version and the writer's platform come the object and its storages' keys."""
-    pickles, end = [], 0
-    for _ in range(5):
-        pickles.append(outline(data, end))
-        end += pickles[-1].length
-    return pickles[3], pickles[4], end
 
 
 def _storages(content: Outline) -> dict[str, int]:
