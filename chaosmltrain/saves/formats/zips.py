@@ -1,18 +1,20 @@
 """Zip archives, whose directory is written last."""
 
+import io
 import zipfile
+import zlib
 from collections.abc import Iterator
-from copy import copy
 from typing import IO, cast
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.saves.reading import CHUNK_BYTES, MAX_HEADER_BYTES, File, Incomplete
+from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
 
 MAGIC = b"PK\x03\x04"
 
 _END_RECORD = b"PK\x05\x06"
 _END_RECORD_BYTES = 22
 _LOCAL_HEADER_BYTES = 30
+_UNPACK_BYTES = 1 << 20
 
 
 def ends_as_zip(file: File) -> bool:
@@ -23,16 +25,18 @@ class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
         try:
-            self._zip = zipfile.ZipFile(cast(IO[bytes], file))
+            with zipfile.ZipFile(cast(IO[bytes], file)) as archive:
+                self.members = {info.filename: info for info in archive.infolist()}
+                directory_start = archive.start_dir
         except zipfile.BadZipFile:
             raise Incomplete(f"{file.name} is cut off before its zip directory") from None
-        self.members, end = {info.filename: info for info in self._zip.infolist()}, 0
+        end = 0
         for index, info in enumerate(sorted(self.members.values(), key=lambda info: info.header_offset)):
             # An archive that starts late is one that was stored inside the file where it broke off.
             if info.header_offset < end or (index == 0 and info.header_offset):
                 raise Incomplete(f"the zip directory of {file.name} does not match its data")
             end = info.header_offset + _LOCAL_HEADER_BYTES + info.compress_size
-        if not 0 < end <= self._zip.start_dir:
+        if not 0 < end <= directory_start:
             raise Incomplete(f"the zip directory of {file.name} does not match its data")
 
     def start_of(self, name: str) -> int:
@@ -44,26 +48,37 @@ class Archive:
 
     def read(self, name: str, limit: int = MAX_HEADER_BYTES) -> bytes:
         """The member's first `limit` bytes."""
-        info = copy(self.members[name])
-        info.CRC = info.CRC or None  # type: ignore[assignment]  # With None, `zipfile` checks nothing.
-        return next(self._pieces(info, limit, f"{name} in {self.file.name}"), b"")
+        info, data = self.members[name], io.BytesIO()
+        for chunk in self._content(name, min(limit, info.compress_size)):
+            data.write(chunk)
+            if data.tell() >= limit:
+                return data.getvalue()[:limit]
+        if info.CRC and info.file_size <= limit and zlib.crc32(data.getvalue()) != info.CRC:
+            raise Incomplete(f"{name} in {self.file.name} fails its checksum")
+        return data.getvalue()
 
     def verify(self) -> None:
         """PyTorch can be told to write zero for every checksum, and such a file is valid."""
         if any(info.CRC for info in self.members.values()):
-            for info in self.members.values():
-                for piece in self._pieces(info, CHUNK_BYTES, self.file.name):
-                    self.file.reader.advance(len(piece))
-            self.file.confirm(True)
+            for name, info in self.members.items():
+                crc = 0
+                for chunk in self._content(name, info.compress_size):
+                    crc = zlib.crc32(chunk, crc)
+                self.file.confirm(crc == info.CRC)
 
-    def _pieces(self, info: zipfile.ZipInfo, size: int, blamed: str) -> Iterator[bytes]:
-        self.start_of(info.filename)
+    def _content(self, name: str, stored_bytes: int) -> Iterator[bytes]:
+        """Not by `ZipFile.open`, which refuses the zero checksums that PyTorch may write."""
+        info = self.members[name]
+        chunks = self.file.chunks(self.start_of(name), stored_bytes)
+        if info.compress_type == zipfile.ZIP_STORED:
+            yield from chunks
+            return
         if info.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
             raise Problem(
                 f"{self.file.entry.path} is packed by a method other than deflate, which is not read."
             )
-        try:
-            with self._zip.open(info) as member:
-                yield from iter(lambda: member.read(size), b"")
-        except (zipfile.BadZipFile, RuntimeError):
-            raise Incomplete(f"{blamed} fails its checksum") from None
+        unpacker = zlib.decompressobj(-zlib.MAX_WBITS)
+        for chunk in chunks:
+            while piece := unpacker.decompress(chunk, _UNPACK_BYTES):
+                yield piece
+                chunk = unpacker.unconsumed_tail
