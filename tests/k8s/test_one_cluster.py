@@ -2,13 +2,23 @@
 
 import json
 import os
+import ssl
 import subprocess
 import sys
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.google.compute import Compute
+from tests.support.google.gke import Gke
+from tests.support.google.keys import service_account
 
 NODE = {
     "metadata": {"name": "node-1", "uid": "1"},
@@ -44,13 +54,30 @@ class Api(BaseHTTPRequestHandler):
         pass
 
 
+def self_signed():
+    """Writes `ca.pem`, and returns the settings of a server that shows it."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=cluster")
+    now, day, pem = datetime.now(UTC), timedelta(days=1), serialization.Encoding.PEM
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    draft = draft.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    Path("ca.pem").write_bytes(draft.sign(key, hashes.SHA256()).public_bytes(pem))
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    Path("key.pem").write_bytes(key.private_bytes(pem, *plain))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("ca.pem", "key.pem")
+    return context
+
+
 @pytest.fixture
 def cluster():
     servers = []
 
-    def start(uid):
+    def start(uid, tls=None):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Api)
         server.uid, server.paths, server.url = uid, [], f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http", "https")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.append(server)
         return server
@@ -135,6 +162,26 @@ def test_a_cluster_that_cannot_be_identified_is_not_taken_for_ours(chaos, cluste
 
     assert f"may not. {closed.url} did not accept the credentials" in run.console
     assert PODS not in closed.paths
+
+
+@pytest.mark.parametrize(
+    ("uid", "trusted", "refusal"),
+    [("a", True, None), ("b", True, "would reach another cluster"), ("a", False, "is not trusted")],
+)
+def test_a_gke_name_is_compared_with_the_host_over_verified_tls(chaos, cluster, uid, trusted, refusal):
+    tls = self_signed()
+    named, host = cluster("a", tls), cluster(uid, tls)
+    content = experiment([THEIRS], HOST=host.url, **({"CA_CERT_FILE": "ca.pem"} if trusted else {}))
+    address, ca_pem = named.url.removeprefix("https://"), Path("ca.pem").read_text()
+    with Compute() as compute, Gke(compute, "us-east1", "train", address, ca_pem, "token") as gke:
+        chaos.env["CHAOSMLTRAIN_GCP_CONTAINER_ENDPOINT"] = gke.url
+        content["secrets"]["kubernetes"]["service_account_info"] = service_account(f"{gke.url}/token")
+        place = {"gcp_project_id": compute.project, "gcp_region": "us-east1", "gcp_gke_cluster_name": "train"}
+        run = chaos.run(content | {"configuration": place})
+
+    assert (NODES in named.paths, PODS in host.paths) == (not refusal, not refusal), run
+    assert (refusal or "status: completed") in run.console
+    assert bool(host.paths) == trusted
 
 
 def test_several_kubeconfigs_leave_chaosk8s_without_a_cluster(chaos, cluster):

@@ -181,7 +181,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
-@pytest.mark.parametrize("start", ["", "März\n"])
+@pytest.mark.parametrize("start", ["", "März 训练\n"])
 def test_an_attempt_in_an_unread_encoding_is_refused_and_not_left_out(encoding, start):
     append("1.log", CLEAN["text"])
     append("2.log", (start + CLEAN["text"]).encode(encoding))

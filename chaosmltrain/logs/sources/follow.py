@@ -29,7 +29,7 @@ _OTHER_FILES = {
     b":W&B": "a Weights & Biases run file",
 }
 _DOCUMENT = re.compile(r'\s*(?:\{\s*\n|\[\s*\{|\{\s*"[^"]*":\s*\[[^\n]*\n?$)')
-_NUL_PADDED = re.compile(r"[\0\ufffd]{0,8}(?:[^\0-\x08]{1,2}\0{1,3}){8}")
+_NUL_PADDED = re.compile(r"(?:[\t-~]\0{1,3}){12}")
 _TRAINER_STATE = re.compile(r'\s*\{[^{]*"log_history"')
 
 
@@ -119,7 +119,7 @@ class LogFile:
             if self.head.startswith(magic):
                 return what
         text, _ = webencodings.decode(self.head, "utf-8")
-        if _NUL_PADDED.match(text):
+        if _NUL_PADDED.search(text):
             # Passed over like the files above, it could hide an attempt.
             raise Problem(
                 f"{self.path} has NULs between its characters, as UTF-32 has, and UTF-16 without a "

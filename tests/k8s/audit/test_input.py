@@ -26,8 +26,9 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n i
     ],
     ids=["documents", "List", "array"],
 )
-def test_a_finding_names_its_line(text):
-    Path("job.yaml").write_text(text)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_finding_names_its_line(text, encoding):
+    Path("job.yaml").write_text(text, encoding)
     Path("values.yaml").write_text("replicas: 2")
 
     finding = preemption_readiness(manifest=".")["findings"][0]
