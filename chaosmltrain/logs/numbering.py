@@ -112,13 +112,10 @@ class Counts:
         if self._wraps is None:
             if count > self._last:
                 self._wraps = None if math.isnan(self._epoch) else False
-            elif self._expects_wraps or self._is_early(count):
+            elif self._expects_wraps or count <= max(self._lowest, 2 * self._stride, 0.1 * self._last):
                 self._wraps = True
         if self._wraps:
             logged = self._last + (max(self._stride, 1) if self._lowest == 0 else 0)
             known = self._last <= self._total < math.inf
             self._length = self._total if known else max(self._length, logged)
             self._base += epochs_on * self._length
-
-    def _is_early(self, count: float) -> bool:
-        return count <= max(self._lowest, 2 * self._stride, 0.1 * self._last)

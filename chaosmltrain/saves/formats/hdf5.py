@@ -38,7 +38,9 @@ class Hdf5:
                 nodes += [self._number(node + 32 + 16 * index, 8) for index in range(count)]
                 continue
             for entry in range(node + 8, node + 8 + 40 * count, 40):
-                members[self._text(names + self._number(entry, 8))] = self._number(entry + 8, 8)
+                start = names + self._number(entry, 8)
+                name = self._at(start, min(256, self._file.size - start)).partition(b"\0")[0]
+                members[name.decode(errors="replace")] = self._number(entry + 8, 8)
         return members
 
     def integer(self, dataset: int | None) -> int | None:
@@ -68,7 +70,3 @@ class Hdf5:
                 found[kind] = body
                 position, left = body + self._number(position + 2, 2), left - 1
         return found
-
-    def _text(self, start: int) -> str:
-        length = min(256, self._file.size - start)
-        return self._at(start, length).partition(b"\0")[0].decode(errors="replace")
