@@ -9,10 +9,11 @@ import logging
 import threading
 from typing import Any
 
-from chaoslib.exceptions import InvalidActivity
+from chaoslib.exceptions import InterruptExecution, InvalidActivity
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.access import Access, Configuration, Secrets
+from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import FAIL, PASS, to_json
 from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
 from chaosmltrain.evidence.results import Continuity, Costs
@@ -27,6 +28,7 @@ __all__ = [
     "after_activity_control",
     "after_experiment_control",
     "after_hypothesis_control",
+    "before_experiment_control",
     "cleanup_control",
     "configure_control",
     "validate_control",
@@ -60,6 +62,19 @@ def configure_control(experiment: dict[str, Any], configuration: Configuration =
     if _current is None:
         _current = _Experiment(Run(ledger_root(Access(configuration)), scoped=True, dry=is_dry(experiment)))
         current.enter(_current.run)
+
+
+def before_experiment_control(
+    context: dict[str, Any], configuration: Configuration = None, secrets: Secrets = None
+) -> None:
+    """Refuse an experiment whose chaosk8s activities would reach another cluster than ours."""
+    if "chaosk8s." in str(context):
+        from chaosmltrain.k8s.client.one_cluster import require_one_cluster
+
+        try:
+            require_one_cluster(context, configuration, secrets)
+        except Problem as problem:
+            raise InterruptExecution(str(problem)) from None
 
 
 def after_activity_control(context: dict[str, Any], state: dict[str, Any] | None = None) -> None:

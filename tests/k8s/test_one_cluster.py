@@ -16,6 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.experiments import CONTROL
 from tests.support.google.compute import Compute
 from tests.support.google.gke import Gke
 from tests.support.google.keys import service_account
@@ -25,17 +26,6 @@ NODE = {
     "spec": {},
     "status": {"conditions": [{"type": "Ready", "status": "True"}]},
 }
-CONTROL = """
-from chaoslib.exceptions import InterruptExecution
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.k8s.client.one_cluster import require_one_cluster
-
-def before_experiment_control(context, configuration=None, secrets=None):
-    try:
-        require_one_cluster(context, configuration, secrets)
-    except Problem as problem:
-        raise InterruptExecution(str(problem)) from None
-"""
 
 
 class Api(BaseHTTPRequestHandler):
@@ -197,17 +187,16 @@ def test_several_kubeconfigs_leave_chaosk8s_without_a_cluster(chaos, cluster):
 
 def test_the_control_sees_that_chaosk8s_lacks_our_secrets(chaos, cluster):
     named, default = cluster("a"), cluster("b")
-    Path("checking.py").write_text(CONTROL)
     chaos.env["KUBECONFIG"] = kubeconfig(default=default, gpu=named)
-    chaos.env["PYTHONPATH"] = os.pathsep.join([os.getcwd(), os.environ["PYTHONPATH"]])
-    controls = {"controls": [{"name": "check", "provider": {"type": "python", "module": "checking"}}]}
+    controls = {"controls": [CONTROL]}
     without = probe("chaosk8s.pod.probes", "count_pods", secrets=(), label_selector="a=b")
 
     refused = chaos.run(experiment([without], CONTEXT="gpu") | controls)
 
     assert refused.code == 1 and f"another cluster, {default.url}" in refused.console
     assert not {NODES, PODS} & {*named.paths, *default.paths}
-    assert chaos.run(experiment([THEIRS], CONTEXT="gpu") | controls).code == 0
+    chaos.run(experiment([THEIRS], CONTEXT="gpu") | controls)
+    assert {NODES, PODS} <= set(named.paths)
 
 
 def test_asking_chaosk8s_leaves_the_clients_shared_settings_alone(cluster):
