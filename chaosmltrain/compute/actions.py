@@ -1,38 +1,15 @@
 """Take Compute Engine VMs away from a training job."""
 
-from chaosmltrain.activity.arguments import Count, Locations, Names, Percent, Regex, Seconds, Whole
 from chaosmltrain.activity.results import Result
-from chaosmltrain.compute.plan import Consent, Share, choose, plan
-from chaosmltrain.compute.selection import Labels, select
-from chaosmltrain.compute.strike import Proof, Strike
-from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.compute.orders import Order, order_action
+from chaosmltrain.compute.strike import strike
+from chaosmltrain.faults.injection import Injection
 
 __all__ = ["preempt_instances", "reset_instances", "stop_instances"]
 
 
-@fault_action
-def stop_instances(
-    injection: Injection,
-    instances: Names | None = None,
-    *,
-    labels: Labels | None = None,
-    group: str | None = None,
-    project_id: str | None = None,
-    zone: str | None = None,
-    region: str | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    max_nodes: Count = 3,
-    seed: Whole | None = None,
-    duration: Seconds | None = None,
-    discard_local_ssd: bool = False,
-    allow_runner: bool = False,
-    output: Locations | None = None,
-    output_pattern: Regex | None = None,
-    output_timeout: Seconds = 120,
-    timeout: Seconds = 300,
-    restore_timeout: Seconds = 600,
-) -> Result:
+@order_action(without=("allow_deletion",))
+def stop_instances(injection: Injection, order: Order) -> Result:
     """Shut VMs down cleanly, and return once they are off, which must be within `timeout`.
 
     Choose them by one of `instances` (names or URLs), `labels` and `group` (a managed group's name or URL),
@@ -52,37 +29,11 @@ def stop_instances(
     Returns `hit`, `named_in_output` and `instances`, each with `name`, `zone`, `id`, `group` and
     `restored_by` ("undo", "group", "itself" or null).
     """
-    selection = select(injection.access, instances, labels, group, project_id, zone, region)
-    vms = choose(selection, bool(instances), Share(count, percent, max_nodes, seed))
-    victims = plan(injection.access, "stop", vms, Consent(allow_runner, discard_local_ssd))
-    proof = Proof(output, output_pattern, output_timeout)
-    return Strike(injection, "stop", victims, proof, timeout, duration, restore_timeout).run()
+    return strike(injection, "stop", order)
 
 
-@fault_action
-def preempt_instances(
-    injection: Injection,
-    instances: Names | None = None,
-    *,
-    labels: Labels | None = None,
-    group: str | None = None,
-    project_id: str | None = None,
-    zone: str | None = None,
-    region: str | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    max_nodes: Count = 3,
-    seed: Whole | None = None,
-    duration: Seconds | None = None,
-    discard_local_ssd: bool = False,
-    allow_deletion: bool = False,
-    allow_runner: bool = False,
-    output: Locations | None = None,
-    output_pattern: Regex | None = None,
-    output_timeout: Seconds = 120,
-    timeout: Seconds = 300,
-    restore_timeout: Seconds = 600,
-) -> Result:
+@order_action()
+def preempt_instances(injection: Injection, order: Order) -> Result:
     """Really preempt Spot or preemptible VMs with a maintenance event, and wait until they are off.
 
     Any other VM is refused, since the event would not preempt it. One whose termination action is DELETE
@@ -91,33 +42,11 @@ def preempt_instances(
 
     Returns `hit`, `named_in_output` and `instances`, as `stop_instances` does.
     """
-    selection = select(injection.access, instances, labels, group, project_id, zone, region)
-    vms = choose(selection, bool(instances), Share(count, percent, max_nodes, seed))
-    victims = plan(injection.access, "preempt", vms, Consent(allow_runner, discard_local_ssd, allow_deletion))
-    proof = Proof(output, output_pattern, output_timeout)
-    return Strike(injection, "preempt", victims, proof, timeout, duration, restore_timeout).run()
+    return strike(injection, "preempt", order)
 
 
-@fault_action
-def reset_instances(
-    injection: Injection,
-    instances: Names | None = None,
-    *,
-    labels: Labels | None = None,
-    group: str | None = None,
-    project_id: str | None = None,
-    zone: str | None = None,
-    region: str | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    max_nodes: Count = 3,
-    seed: Whole | None = None,
-    allow_runner: bool = False,
-    output: Locations | None = None,
-    output_pattern: Regex | None = None,
-    output_timeout: Seconds = 120,
-    timeout: Seconds = 300,
-) -> Result:
+@order_action(without=("duration", "discard_local_ssd", "allow_deletion", "restore_timeout"))
+def reset_instances(injection: Injection, order: Order) -> Result:
     """Cut the power of VMs with no warning, as a host failure does. They boot again at once.
 
     Nothing is left to undo, but what the guest had not written to disk is lost. The arguments are those of
@@ -125,8 +54,4 @@ def reset_instances(
 
     Returns `hit`, `named_in_output` and `instances`, as `stop_instances` does.
     """
-    selection = select(injection.access, instances, labels, group, project_id, zone, region)
-    vms = choose(selection, bool(instances), Share(count, percent, max_nodes, seed))
-    victims = plan(injection.access, "reset", vms, Consent(allow_runner))
-    proof = Proof(output, output_pattern, output_timeout)
-    return Strike(injection, "reset", victims, proof, timeout).run()
+    return strike(injection, "reset", order)

@@ -1,38 +1,31 @@
-"""Compute Engine's clients, paged lists and zone operations."""
+"""Compute Engine's calls, paged lists and zone operations.
 
-import importlib
-from collections.abc import Callable
+Change things through the `_unary` methods only: the futures of the others poll Google's own endpoint,
+whichever is configured.
+"""
+
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.gcp import operations
-from chaosmltrain.gcp.calls import ONCE, call
-from chaosmltrain.gcp.clients import client
+from chaosmltrain.gcp import clients, operations
 
 _PAGE_SIZE = 500
 
 
-def service(kind: str, access: Access) -> Any:
-    """`kind` is "Instances", "ZoneOperations" or the like. The library takes over a second to import.
-
-    Change things through the `_unary` methods only: the futures of the others poll Google's own endpoint,
-    whichever is configured.
-    """
-    return client(
-        getattr(importlib.import_module("google.cloud.compute_v1"), f"{kind}Client"), "compute", access
-    )
+ask = partial(clients.ask, "compute")
 
 
 def paged(
-    what: str, method: Callable[..., Any], request: dict[str, Any], field: str, permission: str
+    access: Access, method: str, request: dict[str, Any], what: str, permission: str, field: str = "items"
 ) -> list[Any]:
     """Every item, as a bare protobuf message. The library's pager would fetch later pages with no retry."""
     items: list[Any] = []
     request = {**request, "max_results": _PAGE_SIZE}
     while True:
-        page = next(call(what, lambda: method(request, **ONCE), permission).pages)
+        page = next(ask(access, method, request, what, permission).pages)
         items += getattr(type(page).pb(page), field)
         if not page.next_page_token:
             return items
@@ -50,10 +43,8 @@ class ZoneOperation:
 
 def progress(access: Access, operation: ZoneOperation) -> operations.Progress:
     request = {"project": operation.project, "zone": operation.zone, "operation": operation.name}
-    found = call(
-        f"follow {operation.what}",
-        lambda: service("ZoneOperations", access).get(request, **ONCE),
-        "compute.zoneOperations.get",
+    found = ask(
+        access, "ZoneOperations.get", request, f"follow {operation.what}", "compute.zoneOperations.get"
     )
     error = describe_errors(found.error.errors) or found.http_error_message or None
     return operations.Progress(found.status == type(found).Status.DONE, error)
@@ -69,11 +60,7 @@ def await_zone_operation(access: Access, operation: ZoneOperation, deadline: Dea
 
 def find_operation(access: Access, project: str, zone: str, request_id: str) -> str | None:
     """The name of the operation that a request began, if it arrived and Google still keeps the operation."""
-    found = paged(
-        f"list the operations in {zone}",
-        service("ZoneOperations", access).list,
-        {"project": project, "zone": zone, "filter": f'clientOperationId = "{request_id}"'},
-        "items",
-        "compute.zoneOperations.list",
-    )
+    request = {"project": project, "zone": zone, "filter": f'clientOperationId = "{request_id}"'}
+    what = f"list the operations in {zone}"
+    found = paged(access, "ZoneOperations.list", request, what, "compute.zoneOperations.list")
     return next((each.name for each in found if each.client_operation_id == request_id), None)

@@ -7,15 +7,13 @@ from typing import Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.compute.api import ZoneOperation, describe_errors, paged, service
-from chaosmltrain.compute.instances import VmRef
+from chaosmltrain.compute.api import ZoneOperation, ask, describe_errors, paged
+from chaosmltrain.compute.instances import NAME, PROJECT, VmRef
 from chaosmltrain.gcp import calls
-from chaosmltrain.gcp.calls import ONCE, call
 
-_PART = r"[a-z0-9][-a-z0-9]*"
 # A manager and its instance group have the same name, and Google's APIs give either URL.
 _URL = re.compile(
-    rf"(?:.*/)?projects/([a-z0-9][-a-z0-9.:]*)/(zones|regions)/({_PART})/instanceGroup(?:Manager)?s/({_PART})"
+    rf"(?:.*/)?projects/({PROJECT})/(zones|regions)/({NAME})/instanceGroup(?:Manager)?s/({NAME})"
 )
 
 
@@ -45,6 +43,10 @@ class GroupRef:
         scope = "region" if self.regional else "zone"
         return {"project": self.project, scope: self.location, "instance_group_manager": self.name}
 
+    @property
+    def client(self) -> str:
+        return "RegionInstanceGroupManagers" if self.regional else "InstanceGroupManagers"
+
 
 @dataclass(frozen=True)
 class Group:
@@ -65,11 +67,11 @@ class Member:
     # Both None while the VM does not exist.
     id: str | None
     status: str | None
-    action: str
+    action: str = "NONE"
     # One state for each health check.
-    health: tuple[str, ...]
+    health: tuple[str, ...] = ()
     # Why the group's last try to create or delete it failed.
-    error: str | None
+    error: str | None = None
 
     @property
     def name(self) -> str:
@@ -80,16 +82,9 @@ class Member:
         return self.status == "RUNNING" and self.action == "NONE" and set(self.health) <= {"HEALTHY"}
 
 
-def _managers(access: Access, ref: GroupRef) -> Any:
-    return service("RegionInstanceGroupManagers" if ref.regional else "InstanceGroupManagers", access)
-
-
 def read_group(access: Access, ref: GroupRef) -> Group:
-    found = call(
-        f"read the managed instance group {ref.name}",
-        lambda: _managers(access, ref).get(ref.request, **ONCE),
-        "compute.instanceGroupManagers.get",
-    )
+    what = f"read the managed instance group {ref.name}"
+    found = ask(access, f"{ref.client}.get", ref.request, what, "compute.instanceGroupManagers.get")
     counts = type(found).pb(found).current_actions.ListFields()
     return Group(
         ref,
@@ -103,12 +98,10 @@ def read_group(access: Access, ref: GroupRef) -> Group:
 
 
 def read_members(access: Access, ref: GroupRef) -> list[Member]:
+    method = f"{ref.client}.list_managed_instances"
+    what = f"list the members of the managed instance group {ref.name}"
     found = paged(
-        f"list the members of the managed instance group {ref.name}",
-        _managers(access, ref).list_managed_instances,
-        ref.request,
-        "managed_instances",
-        "compute.instanceGroupManagers.list",
+        access, method, ref.request, what, "compute.instanceGroupManagers.list", "managed_instances"
     )
     return [_member(ref, each) for each in found]
 
@@ -127,14 +120,11 @@ def _member(group: GroupRef, found: Any) -> Member:
     )
 
 
-def resize_group(access: Access, ref: GroupRef, size: int, request_id: str | None = None) -> ZoneOperation:
+def resize_group(access: Access, ref: GroupRef, size: int) -> ZoneOperation:
     """The operation is done once the change is scheduled: read the members to see it happen."""
     if ref.regional:
         raise Problem(f"Cannot resize {ref.name}: it is a regional group.")
-    request = {**ref.request, "size": size, "request_id": request_id or calls.request_id()}
-    begun = call(
-        f"resize the managed instance group {ref.name}",
-        lambda: _managers(access, ref).resize_unary(request, **ONCE),
-        "compute.instanceGroupManagers.update",
-    )
+    request = {**ref.request, "size": size, "request_id": calls.request_id()}
+    what = f"resize the managed instance group {ref.name}"
+    begun = ask(access, f"{ref.client}.resize_unary", request, what, "compute.instanceGroupManagers.update")
     return ZoneOperation(ref.project, ref.location, begun.name, f"the resize of the group {ref.name}")

@@ -11,12 +11,12 @@ from typing import Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.compute.api import paged, service
+from chaosmltrain.compute.api import paged
 
-_PART = r"[a-z0-9][-a-z0-9]*"
-_PROJECT = r"[a-z0-9][-a-z0-9.:]*"
-_URL = re.compile(rf"(?:.*/)?projects/({_PROJECT})/zones/({_PART})/instances/({_PART})")
-_PROVIDER_ID = re.compile(rf"gce://({_PROJECT})/({_PART})/({_PART})")
+NAME = r"[a-z0-9][-a-z0-9]*"
+PROJECT = r"[a-z0-9][-a-z0-9.:]*"
+_URL = re.compile(rf"(?:.*/)?projects/({PROJECT})/zones/({NAME})/instances/({NAME})")
+_PROVIDER_ID = re.compile(rf"gce://({PROJECT})/({NAME})/({NAME})")
 _TPU_TYPE = re.compile(r"(ct|tpu)\d")
 _LONGEST_FILTER = 1500
 
@@ -65,7 +65,7 @@ class Vm:
     # The path of the managed group that made it. The group may have abandoned it since.
     created_by: str | None
     # Such as ("worker", 1), if its metadata holds a TF_CONFIG.
-    tensorflow_task: tuple[str, int] | None = None
+    tensorflow_task: tuple[str, int] | None
 
     @property
     def name(self) -> str:
@@ -105,15 +105,11 @@ def _tensorflow_task(metadata: Any) -> tuple[str, int] | None:
     return None
 
 
-def list_vms(access: Access, project: str, zone: str, expression: str = "") -> list[Vm]:
+def list_vms(access: Access, project: str, zone: str, expression: str) -> list[Vm]:
     """The VMs of a zone that match a filter, which must be built from validated parts only."""
-    found = paged(
-        f"list the VMs of {project} in {zone}",
-        service("Instances", access).list,
-        {"project": project, "zone": zone, **({"filter": expression} if expression else {})},
-        "items",
-        "compute.instances.list",
-    )
+    request = {"project": project, "zone": zone, "filter": expression}
+    what = f"list the VMs of {project} in {zone}"
+    found = paged(access, "Instances.list", request, what, "compute.instances.list")
     return [_vm(project, zone, instance) for instance in found]
 
 
@@ -121,7 +117,7 @@ def read_vms(access: Access, refs: Iterable[VmRef]) -> dict[VmRef, Vm]:
     """One paged call for each zone. A VM that does not exist is left out."""
     wanted: dict[tuple[str, str], set[str]] = defaultdict(set)
     for ref in refs:
-        if not re.fullmatch(_PART, ref.name):
+        if not re.fullmatch(NAME, ref.name):
             raise Problem(f"{ref.name!r} is not the name of a VM.")
         wanted[ref.project, ref.zone].add(ref.name)
     found = {}

@@ -1,6 +1,6 @@
 """Stop, reset, preempt and start VMs, and wait until it has really happened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -8,24 +8,19 @@ from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.results import capitalised, listed
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.compute.api import ZoneOperation, progress, service
+from chaosmltrain.compute.api import ZoneOperation, ask, progress
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms, went_down, why_not_preemptible
 from chaosmltrain.gcp import calls
-from chaosmltrain.gcp.calls import ONCE, call
-from chaosmltrain.gcp.operations import OperationFailed, StillRunning
+from chaosmltrain.gcp.operations import OperationFailed
 
 Verb = Literal["stop", "reset", "preempt", "start"]
 
-# The client's method, the permission and the noun.
+# The client's method, the permission under "compute.instances." and the noun.
 _VERBS = {
-    "stop": ("stop_unary", "compute.instances.stop", "stop"),
-    "reset": ("reset_unary", "compute.instances.reset", "reset"),
-    "preempt": (
-        "simulate_maintenance_event_unary",
-        "compute.instances.simulateMaintenanceEvent",
-        "preemption",
-    ),
-    "start": ("start_unary", "compute.instances.start", "start"),
+    "stop": ("stop_unary", "stop", "stop"),
+    "reset": ("reset_unary", "reset", "reset"),
+    "preempt": ("simulate_maintenance_event_unary", "simulateMaintenanceEvent", "preemption"),
+    "start": ("start_unary", "start", "start"),
 }
 
 
@@ -39,24 +34,23 @@ def send(
     """Ask for the change. Its request id makes the retries safe."""
     method, permission, _ = _VERBS[verb]
     request = {**ref.request, "request_id": request_id or calls.request_id(), **fields}
-    change = getattr(service("Instances", access), method)
-    begun = call(f"{verb} the VM {ref.name}", lambda: change(request, **ONCE), permission)
+    what = f"{verb} the VM {ref.name}"
+    begun = ask(access, f"Instances.{method}", request, what, f"compute.instances.{permission}")
     return operation_of(verb, ref, begun.name)
 
 
 def require_permissions(access: Access, ref: VmRef, verbs: Sequence[Verb]) -> None:
     """Learn before a stop, rather than after it, that the start would be denied."""
-    needed = [_VERBS[verb][1] for verb in verbs]
+    needed = [f"compute.instances.{_VERBS[verb][1]}" for verb in verbs]
     request = {
         "project": ref.project,
         "zone": ref.zone,
         "resource": ref.name,
         "test_permissions_request_resource": {"permissions": needed},
     }
-    granted = call(
-        f"check the permissions on the VM {ref.name}",
-        lambda: service("Instances", access).test_iam_permissions(request, **ONCE),
-        "compute.instances.list",
+    what = f"check the permissions on the VM {ref.name}"
+    granted = ask(
+        access, "Instances.test_iam_permissions", request, what, "compute.instances.list"
     ).permissions
     if lacking := [permission for permission in needed if permission not in granted]:
         raise Problem(
@@ -70,40 +64,31 @@ def require_operations(access: Access, project: str, zone: str) -> None:
         progress(access, ZoneOperation(project, zone, "operation-permission-check", f"operations in {zone}"))
 
 
-def _await_each(
-    access: Access,
-    begun: dict[VmRef, ZoneOperation],
-    reached: Callable[[VmRef, Vm | None], bool],
-    deadline: Deadline,
-) -> None:
-    """The VM's state is the proof. Its operation, of which each poll reads one, only tells of a failure."""
-    waiting, unfinished = dict(begun), list(begun)
-    states: dict[VmRef, str] = {}
+def await_down(access: Access, vms: Sequence[Vm], begun: Sequence[ZoneOperation], deadline: Deadline) -> None:
+    """Wait until each VM has lost power, whether or not it is back. `begun` is in the order of `vms`.
+
+    The VM's state is the proof. Its operation, of which each poll reads one, only tells of a failure.
+    """
+    before = {vm.ref: vm for vm in vms}
+    waiting = dict(zip(before, begun, strict=True))
+    unfinished = list(waiting)
 
     def awaited() -> str:
-        return listed(f"{each.what} (it is {states[ref]})" for ref, each in waiting.items())
+        return listed(f"{each.what} (it is {now[ref].status})" for ref, each in waiting.items())
 
     for _ in deadline.sparse_polls(awaited):
         now = read_vms(access, waiting)
-        states = {ref: now[ref].status if ref in now else "gone" for ref in waiting}
-        waiting = {ref: each for ref, each in waiting.items() if not reached(ref, now.get(ref))}
+        waiting = {ref: each for ref, each in waiting.items() if not went_down(before[ref], now.get(ref))}
         if not waiting:
             return
         if unfinished := [ref for ref in unfinished if ref in waiting]:
             ref = unfinished.pop(0)
-            found = progress(access, begun[ref])
+            found = progress(access, waiting[ref])
             if found.done and found.error:
-                raise OperationFailed(f"{capitalised(begun[ref].what)} failed: {found.error}.")
+                raise OperationFailed(f"{capitalised(waiting[ref].what)} failed: {found.error}.")
             if not found.done:
                 unfinished.append(ref)
-    raise StillRunning(f"Gave up waiting for {awaited()} after {deadline.seconds:g} s.")
-
-
-def await_down(access: Access, vms: Sequence[Vm], begun: Sequence[ZoneOperation], deadline: Deadline) -> None:
-    """Wait until each VM has lost power, whether or not it is back. `begun` is in the order of `vms`."""
-    before = {vm.ref: vm for vm in vms}
-    operations = dict(zip(before, begun, strict=True))
-    _await_each(access, operations, lambda ref, now: went_down(before[ref], now), deadline)
+    raise Problem(f"Gave up waiting for {awaited()} after {deadline.seconds:g} s.")
 
 
 def preempt_vms(access: Access, vms: Sequence[Vm], deadline: Deadline) -> None:

@@ -47,9 +47,8 @@ def instances_running(
     def look() -> Result:
         selection = select(access, instances, labels, group, project_id, zone, region)
         size = len(selection.vms) + len(selection.absent)
-        return _judge_vms(
-            selection, at_least or (size if instances else _expected(run, selection.description, size))
-        )
+        expected = at_least or (size if instances else _expected(run, selection.description, size))
+        return _judge_vms(selection, expected)
 
     return await_result(look, timeout)
 
@@ -105,11 +104,9 @@ def _problem(member: Member, vm: Vm | None) -> str | None:
     # The group's view lags: just after a fault it may still call a dead VM running.
     if vm is None or vm.status != "RUNNING":
         return vm.status if vm else "absent"
-    return (
-        None
-        if member.ready
-        else next((s for s in member.health if s != "HEALTHY"), member.status or "absent")
-    )
+    if member.ready:
+        return None
+    return next((state for state in member.health if state != "HEALTHY"), member.status or "absent")
 
 
 def _judge_group(context: Context, ref: GroupRef, at_least: int | None) -> Result:

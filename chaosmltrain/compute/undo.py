@@ -7,7 +7,7 @@ has asked for the start) or "done".
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from chaosmltrain.activity.access import Access
@@ -38,13 +38,11 @@ def new_record(access: Access, verb: str, victims: Sequence[Victim], timeout: fl
     """Every key is there from the start, since another thread may save the ledger while values change."""
     vms = [
         {
-            "project": victim.vm.ref.project,
-            "zone": victim.vm.ref.zone,
-            "name": victim.vm.name,
+            **asdict(victim.vm.ref),
             "id": victim.vm.id,
             "last_start": victim.vm.last_start,
             "group": victim.group.path if victim.group else None,
-            "comeback": victim.comeback,
+            "comeback": victim.restored_by,
             "request_id": calls.request_id(),
             "stage": "planned",
             "asked_at": None,
@@ -77,7 +75,7 @@ class _Restoration:
     def _age(self) -> float:
         return time.time() - float(self.entry["asked_at"])
 
-    def step(self, vm: Vm | None, members: Sequence[Member] | None) -> str | None:
+    def step(self, vm: Vm | None, members: Sequence[Member]) -> str | None:
         self.state = f"it is {vm.status}" if vm else "it does not exist"
         same_boot = bool(vm and (vm.id, vm.last_start) == (self.entry["id"], self.entry["last_start"]))
         if self.entry["stage"] == "asked" and vm and same_boot:
@@ -115,8 +113,8 @@ class _Restoration:
             found = Progress(done=True)
         return "never went down" if found.done and (found.error or self._age > _EFFECT_SECONDS) else None
 
-    def _left_to_group(self, vm: Vm | None, members: Sequence[Member] | None) -> str | None:
-        member = next((each for each in members or () if each.ref == self.ref), None)
+    def _left_to_group(self, vm: Vm | None, members: Sequence[Member]) -> str | None:
+        member = next((each for each in members if each.ref == self.ref), None)
         if member is None:
             if vm and vm.id == self.entry["id"] and vm.status in OFF:
                 self.entry["comeback"] = "undo"  # Abandoned by the group, so it is ours again.
@@ -145,11 +143,11 @@ class _Restoration:
         return None
 
 
-def _members(access: Access, group: GroupRef) -> list[Member] | None:
+def _members(access: Access, group: GroupRef) -> list[Member]:
     try:
         return read_members(access, group)
     except Missing:
-        return None
+        return []
 
 
 def restore_vms(data: dict[str, Any], access: Access) -> str:
@@ -172,7 +170,7 @@ def restore_vms(data: dict[str, Any], access: Access) -> str:
         members = {group: _members(access, group) for group in {each.group for each in waiting} if group}
         for each in list(waiting):
             try:
-                note = each.step(vms.get(each.ref), members[each.group] if each.group else None)
+                note = each.step(vms.get(each.ref), members[each.group] if each.group else [])
             except Problem as problem:
                 problems.append(str(problem))
                 waiting.remove(each)

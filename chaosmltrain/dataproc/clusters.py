@@ -1,15 +1,11 @@
 """What a cluster's description says."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import counted
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster, InstanceGroupConfig
+from chaosmltrain.dataproc.messages import Cluster, InstanceGroupConfig
 
 # States that end by themselves.
 BUSY = ("UPDATING", "REPAIRING", "STARTING", "CREATING")

@@ -1,24 +1,20 @@
 """Judge one look at a cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.compute.groups import Member
 from chaosmltrain.dataproc.clusters import POOLS, Pool, described, policy_uri, state, state_name
-from chaosmltrain.dataproc.workers import Worker, shortfall, yarn_shortfall
+from chaosmltrain.dataproc.messages import Cluster
+from chaosmltrain.dataproc.workers import shortfall, yarn_shortfall
 from chaosmltrain.runs.ledger import Change
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster
 
 # An updating cluster goes on running jobs.
 WORKING = ("RUNNING", "UPDATING")
 
 
 def judge_cluster(
-    cluster: Cluster, workers: dict[Pool, list[Worker]], min_workers: int | None, held: list[Change]
+    cluster: Cluster, workers: dict[Pool, list[Member]], min_workers: int | None, held: list[Change]
 ) -> Result:
     """`held` are the changes that this run has yet to give back, and that lower the cluster's target."""
     running = {pool: sum(worker.ready for worker in found) for pool, found in workers.items()}
@@ -47,7 +43,7 @@ def judge_cluster(
 
 
 def _findings(
-    cluster: Cluster, workers: dict[Pool, list[Worker]], min_workers: int | None, held: list[Change]
+    cluster: Cluster, workers: dict[Pool, list[Member]], min_workers: int | None, held: list[Change]
 ) -> Iterator[tuple[Status, str]]:
     target = sum(pool.size(cluster) for pool in POOLS.values())
     if min_workers is None:

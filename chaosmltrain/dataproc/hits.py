@@ -4,12 +4,9 @@ YARN's list of the job's containers can say yes or no. The driver's output can o
 level may hide a lost executor. The cluster's YARN totals say neither: they lag, and name no worker or job.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
@@ -17,10 +14,8 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc import jobs, yarn
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.logs import DriverOutput
+from chaosmltrain.dataproc.messages import Cluster, Job
 from chaosmltrain.evidence.jobs import Witness
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster, Job
 
 # Not a release of an idle executor, which Spark words differently.
 _LOST = re.compile(rb"Lost executor \S+ on ([-\w.]+)|Executor \S+ on ([-\w.]+) is decommissioned")

@@ -1,17 +1,13 @@
 """What a job's description says."""
 
-from __future__ import annotations
-
 import time
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import state_name
+from chaosmltrain.dataproc.messages import Cluster, Job
 from chaosmltrain.evidence.jobs import JobState, Witness
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster, Job
 
 _WITNESS_SECONDS = 2.0
 _QUEUED_APPLICATION = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED")

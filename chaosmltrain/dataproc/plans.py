@@ -1,26 +1,22 @@
 """What a fault would take, and every refusal. Nothing here changes anything."""
 
-from __future__ import annotations
-
 import random
 import socket
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from chaosmltrain.activity.arguments import share_of
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
+from chaosmltrain.compute.groups import Member
 from chaosmltrain.compute.instances import Vm, read_vms
 from chaosmltrain.compute.power import require_operations
 from chaosmltrain.dataproc import clusters, jobs
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import PRIMARY, Pool
 from chaosmltrain.dataproc.hits import JobWatch
-from chaosmltrain.dataproc.workers import Worker, all_names, group_of, read_workers
+from chaosmltrain.dataproc.messages import Cluster
+from chaosmltrain.dataproc.workers import all_names, group_of, read_workers
 from chaosmltrain.dataproc.yarn import short_name
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster
 
 _LONGEST_GRACE_SECONDS = 86400
 
@@ -47,7 +43,7 @@ class Target:
 class Plan:
     cluster: Cluster
     pool: Pool
-    workers: list[Worker]
+    workers: list[Member]
     count: int
     # Empty when Dataproc chooses.
     names: list[str]

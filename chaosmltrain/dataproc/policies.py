@@ -1,19 +1,14 @@
 """Settings of an autoscaling policy that hurt training."""
 
-from __future__ import annotations
-
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaosmltrain.activity.arguments import Amount, Seconds, Whole, checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import FAIL, PASS, Result, counted, result
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import AutoscalingPolicy
+from chaosmltrain.dataproc.messages import AutoscalingPolicy
 
 CHECKS = (
     "cooldown_out_of_range",
@@ -30,19 +25,14 @@ class Policy:
     name: str
     cooldown_seconds: float
     graceful_timeout_seconds: float
-    scale_down_factor: float
-    # The least and the most workers.
+    # The least and the most.
     primaries: tuple[int, int]
-    secondaries: tuple[int, int]
-
-    @property
-    def removes_workers(self) -> bool:
-        elastic = any(low < high for low, high in (self.primaries, self.secondaries))
-        return elastic and self.scale_down_factor > 0
+    removes_workers: bool
 
 
 def from_message(policy: AutoscalingPolicy) -> Policy:
-    return _parse(policy.id, json.loads(type(policy).to_json(policy, use_integers_for_enums=False)))
+    content = type(policy).to_dict(policy, use_integers_for_enums=False, preserving_proto_field_name=False)
+    return _parse(policy.id, content)
 
 
 def from_file(path: str) -> Policy:
@@ -70,14 +60,12 @@ def _parse(name: str, content: dict[str, Any]) -> Policy:
         return read(group, "minInstances", Whole) or least, read(group, "maxInstances", Whole)
 
     has_primaries = bool(content.get("workerConfig")) and content.get("clusterType") != "ZERO_SCALE"
-    return Policy(
-        name,
-        read(algorithm, "cooldownPeriod", Seconds, _COOLDOWN_SECONDS[0]),
-        read(scaling, "gracefulDecommissionTimeout", Seconds),
-        read(scaling, "scaleDownFactor", Amount),
-        bounds("workerConfig", 2) if has_primaries else (0, 0),
-        bounds("secondaryWorkerConfig", 0),
-    )
+    cooldown = read(algorithm, "cooldownPeriod", Seconds, _COOLDOWN_SECONDS[0])
+    grace = read(scaling, "gracefulDecommissionTimeout", Seconds)
+    scales_down = read(scaling, "scaleDownFactor", Amount) > 0
+    primaries = bounds("workerConfig", 2) if has_primaries else (0, 0)
+    elastic = any(low < high for low, high in (primaries, bounds("secondaryWorkerConfig", 0)))
+    return Policy(name, cooldown, grace, primaries, removes_workers=elastic and scales_down)
 
 
 def _findings(policy: Policy, efm: bool, job_seconds: float | None) -> Iterator[tuple[str, str]]:
@@ -88,20 +76,16 @@ def _findings(policy: Policy, efm: bool, job_seconds: float | None) -> Iterator[
         yield "cooldown_out_of_range", f"Dataproc takes a cooldown of 2 minutes to 1 day, not {cooldown}"
     if efm:
         if low < high:
-            yield (
-                "efm_conflict",
-                "primary workers scale, but Enhanced Flexibility Mode keeps shuffles on them",
-            )
+            clause = "primary workers scale, but Enhanced Flexibility Mode keeps shuffles on them"
+            yield "efm_conflict", clause
         if grace:
             yield "efm_conflict", f"Enhanced Flexibility Mode needs a graceful timeout of 0, not {grace:g} s"
         return
     if policy.removes_workers and not grace:
         yield "no_graceful_timeout", "it removes workers with no graceful timeout, killing their executors"
     elif policy.removes_workers and job_seconds is not None and grace < job_seconds:
-        yield (
-            "timeout_shorter_than_job",
-            f"its graceful timeout of {grace:g} s ends before a job of {job_seconds:.0f} s does",
-        )
+        clause = f"its graceful timeout of {grace:g} s ends before a job of {job_seconds:.0f} s does"
+        yield "timeout_shorter_than_job", clause
     if low < high:
         yield "primaries_scale", f"primary workers, which hold HDFS, scale from {low} to {high}"
 

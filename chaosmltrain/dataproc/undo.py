@@ -1,10 +1,8 @@
 """Undo a decommission from its ledger record alone. `decommission` describes the record."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
@@ -12,13 +10,11 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import BUSY, POOLS, described, policy_uri, state
 from chaosmltrain.dataproc.decommission import KIND
+from chaosmltrain.dataproc.messages import Cluster
 from chaosmltrain.dataproc.workers import read_workers, shortfall, yarn_shortfall
 from chaosmltrain.gcp.calls import Refused, request_id
 from chaosmltrain.gcp.operations import OperationFailed
 from chaosmltrain.gcp.settings import require_endpoint
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster
 
 # The policy gets time of its own, since waiting for workers may have used up the rest.
 _LEAST_ATTACH_SECONDS = 120

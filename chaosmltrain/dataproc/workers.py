@@ -1,31 +1,10 @@
 """The workers that really exist. Dataproc's own list runs ahead of them, so Compute Engine is asked."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from chaosmltrain.compute.groups import GroupRef, read_members
+from chaosmltrain.compute.groups import GroupRef, Member, read_members
 from chaosmltrain.compute.instances import VmRef, read_vms
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import POOLS, Pool
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster
-
-
-@dataclass(frozen=True)
-class Worker:
-    ref: VmRef
-    # None while the VM does not exist.
-    id: str | None
-    ready: bool
-    # Why its group cannot create it.
-    error: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.ref.name
+from chaosmltrain.dataproc.messages import Cluster
 
 
 def _zone(cluster: Cluster) -> str:
@@ -40,22 +19,22 @@ def group_of(api: Dataproc, cluster: Cluster, pool: Pool) -> GroupRef | None:
     return GroupRef(api.project, _zone(cluster), name) if name else None
 
 
-def read_workers(api: Dataproc, cluster: Cluster, pool: Pool) -> list[Worker]:
+def read_workers(api: Dataproc, cluster: Cluster, pool: Pool) -> list[Member]:
     if group := group_of(api, cluster, pool):
-        return [Worker(each.ref, each.id, each.ready, each.error) for each in read_members(api.access, group)]
+        return read_members(api.access, group)
     refs = [VmRef(api.project, _zone(cluster), name) for name in pool.config(cluster).instance_names]
     if refs and not _zone(cluster):  # A cluster across zones does not say where each VM is.
-        return [Worker(ref, None, ready=True) for ref in refs]
+        return [Member(ref, None, "RUNNING") for ref in refs]
     vms = read_vms(api.access, refs)
-    return [Worker(ref, vms[ref].id, vms[ref].status == "RUNNING") for ref in refs if ref in vms]
+    return [Member(ref, vms[ref].id, vms[ref].status) for ref in refs if ref in vms]
 
 
-def all_names(cluster: Cluster, workers: list[Worker]) -> set[str]:
+def all_names(cluster: Cluster, workers: list[Member]) -> set[str]:
     described = {name for pool in POOLS.values() for name in pool.config(cluster).instance_names}
     return described | {worker.name for worker in workers}
 
 
-def shortfall(pool: Pool, workers: list[Worker], wanted: int) -> str | None:
+def shortfall(pool: Pool, workers: list[Member], wanted: int) -> str | None:
     """A clause, if fewer than `wanted` are running."""
     if (ready := sum(worker.ready for worker in workers)) >= wanted:
         return None

@@ -1,20 +1,16 @@
 """Which workers run a job. Dataproc's API does not say; YARN does, through the Component Gateway."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.dataproc.clusters import state_name
+from chaosmltrain.dataproc.messages import Cluster, Job
 from chaosmltrain.gcp.calls import TIMEOUT_SECONDS, call
 from chaosmltrain.gcp.credentials import credentials
 from chaosmltrain.gcp.settings import endpoint
-
-if TYPE_CHECKING:
-    from google.cloud.dataproc_v1 import Cluster, Job
 
 _APPLICATION = re.compile(r"application_\d+_\d+")
 _GATEWAY = re.compile(r"https://[-\w.]+[-.]dataproc(\.googleusercontent|\.cloud\.google|\.google)\.com")

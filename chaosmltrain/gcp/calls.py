@@ -1,4 +1,4 @@
-"""One call to a Google API: a time limit, bounded retries where they are safe, and one sentence on failure.
+"""One call to a Google API: a time limit, bounded retries, and one sentence on failure.
 
 cluster = call("read the cluster a", lambda: client.get_cluster(request, **ONCE), "container.clusters.get")
 """
@@ -38,8 +38,8 @@ def request_id() -> str:
     return str(uuid.uuid4())
 
 
-def call(what: str, send: Callable[[], _Reply], permission: str, *, repeatable: bool = True) -> _Reply:
-    """`what` completes "Cannot ...". A change is `repeatable` if it is idempotent or has a request id.
+def call(what: str, send: Callable[[], _Reply], permission: str) -> _Reply:
+    """`what` completes "Cannot ...". `send` may be repeated, so a change is idempotent or has a request id.
 
     Raises `Missing` on 404, `Refused` when nothing was changed, and `Problem` when that is unknown.
     """
@@ -64,7 +64,7 @@ def call(what: str, send: Callable[[], _Reply], permission: str, *, repeatable: 
         unanswered = code in (0, 408) or code >= 500
         in_doubt = in_doubt or unanswered
         pauses = _THROTTLED_PAUSES_SECONDS if throttled else _PAUSES_SECONDS
-        if tries >= len(pauses) or not (throttled or code == 429 or (unanswered and repeatable)):
+        if tries >= len(pauses) or not (throttled or code == 429 or unanswered):
             raise _explain(what, code, " ".join(message.split()).rstrip("."), permission, in_doubt)
         pause, tries = pauses[tries], tries + 1
         logger.debug("Trying again in %g s to %s: %s", pause, what, message)

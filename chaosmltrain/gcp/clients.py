@@ -1,14 +1,14 @@
 """Google's clients, over REST, at Google's endpoint or the configured one."""
 
 import functools
+import pkgutil
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from chaosmltrain.activity.access import Access
+from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.credentials import credentials
 from chaosmltrain.gcp.settings import Service, endpoint
-
-_Client = TypeVar("_Client")
 
 
 def base_url(access: Access, service: Service, region: str | None = None) -> str:
@@ -17,12 +17,9 @@ def base_url(access: Access, service: Service, region: str | None = None) -> str
     return endpoint(access, service) or f"https://{prefix}{service}.googleapis.com"
 
 
-def client(
-    kind: Callable[..., _Client], service: Service, access: Access, region: str | None = None
-) -> _Client:
+def client(kind: Callable[..., Any], service: Service, access: Access, region: str | None = None) -> Any:
     """A generated client such as `compute_v1.InstancesClient`. Import its module inside the caller."""
-    made: _Client = _client(kind, base_url(access, service, region), credentials(access, service))
-    return made
+    return _client(kind, base_url(access, service, region), credentials(access, service))
 
 
 @functools.lru_cache(maxsize=32)
@@ -30,9 +27,16 @@ def _client(kind: Callable[..., Any], url: str, identity: Any) -> Any:
     return kind(transport="rest", credentials=identity, client_options={"api_endpoint": url})
 
 
-def session(access: Access, service: Service) -> Any:
-    """An authorised `requests` session, for a method that the generated client lacks."""
-    from google.auth.transport.requests import AuthorizedSession
-
-    make: Any = AuthorizedSession
-    return make(credentials(access, service))
+def ask(
+    service: Service,
+    access: Access,
+    method: str,
+    request: Any,
+    what: str,
+    permission: str,
+    region: str | None = None,
+) -> Any:
+    """`call` a generated client's method, such as "Instances.list". Its library takes a second to import."""
+    kind, name = method.split(".")
+    made = client(pkgutil.resolve_name(f"google.cloud.{service}_v1:{kind}Client"), service, access, region)
+    return call(what, lambda: getattr(made, name)(request, **ONCE), permission)

@@ -20,12 +20,8 @@ class OperationFailed(Problem):
     """The operation is over, and may have done part of its work."""
 
 
-class StillRunning(Problem):
-    """The deadline came first. Nothing was cancelled."""
-
-
 def await_operation(what: str, look: Callable[[], Progress], deadline: Deadline) -> None:
-    """`what` is a noun phrase, such as "the resize of the pool spot"."""
+    """`what` is a noun phrase, such as "the resize of the pool spot". Giving up cancels nothing."""
     progress = Progress(False)
 
     def described() -> str:
@@ -37,4 +33,4 @@ def await_operation(what: str, look: Callable[[], Progress], deadline: Deadline)
             raise OperationFailed(f"{capitalised(what)} failed: {progress.error.rstrip('.')}.")
         if progress.done:
             return
-    raise StillRunning(f"Gave up waiting for {described()} after {deadline.seconds:g} s.")
+    raise Problem(f"Gave up waiting for {described()} after {deadline.seconds:g} s.")

@@ -8,7 +8,6 @@ from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import GroupRef, read_group, read_members, resize_group
 from chaosmltrain.compute.instances import VmRef, read_vms
 from chaosmltrain.compute.power import preempt_vms
-from chaosmltrain.gcp.operations import StillRunning
 from tools.compute_live import check
 
 
@@ -54,7 +53,7 @@ def test_a_finished_operation_is_not_a_preemption(compute, access):
     vm = compute.add_vm("a", preemptible=True)
     with (
         compute.holding("STOPPING"),
-        pytest.raises(StillRunning, match=r"preemption of a \(it is STOPPING\)"),
+        pytest.raises(Problem, match=r"Gave up.*preemption of a \(it is STOPPING\)"),
     ):
         preempt_vms(access, read(access, vm), Deadline(0.2))
 

@@ -7,10 +7,10 @@ from google.cloud import container_v1
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.gcp.calls import ONCE, Refused, call
+from chaosmltrain.gcp.calls import Refused
 from chaosmltrain.gcp.clients import base_url
-from chaosmltrain.gcp.gke_access import cluster_manager, cluster_path, gke_connection
-from chaosmltrain.gcp.operations import OperationFailed, Progress, StillRunning, await_operation
+from chaosmltrain.gcp.gke_access import cluster_path, gke_connection
+from chaosmltrain.gcp.operations import OperationFailed, Progress, await_operation
 from chaosmltrain.gcp.settings import require_endpoint
 from tests.support.google.keys import service_account
 from tests.support.google.server import StandIn, route
@@ -117,13 +117,13 @@ def test_passing_trouble_is_retried(google):
     assert len(google.calls()) == 4
 
 
-def test_a_call_that_is_not_repeatable_is_sent_once_and_left_in_doubt(google):
+def test_a_refusal_after_an_unanswered_try_leaves_the_call_in_doubt(google):
     google.fail("clusters", 503)
-    manager = cluster_manager(google.access())
-    with pytest.raises(Problem, match="HTTP 503") as failure:
-        call("look", lambda: manager.get_cluster(name=PATH, **ONCE), "a permission", repeatable=False)
+    google.fail("clusters", 400)
+    with pytest.raises(Problem, match="HTTP 400") as failure:
+        gke_connection(google.access())
     assert not isinstance(failure.value, Refused)
-    assert len(google.calls()) == 1
+    assert len(google.calls()) == 2
 
 
 @pytest.mark.parametrize(
@@ -160,5 +160,5 @@ def test_dataproc_has_regional_endpoints():
 def test_done_with_an_error_is_an_error_and_a_deadline_is_kept():
     with pytest.raises(OperationFailed, match="The resize failed: no capacity"):
         await_operation("the resize", lambda: Progress(True, "no capacity"), Deadline(60))
-    with pytest.raises(StillRunning, match=r"the resize \(draining\)"):
+    with pytest.raises(Problem, match=r"the resize \(draining\)"):
         await_operation("the resize", lambda: Progress(False, detail="draining"), Deadline(0))
