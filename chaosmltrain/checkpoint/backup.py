@@ -46,16 +46,10 @@ class Backup:
         for reader in (self._source, self._copy):
             reader.begin(f"Comparing {checkpoint.name}", checkpoint.size_bytes)
         comparison = Comparison()
+        by_sameness = {True: comparison.matched, False: comparison.different, None: comparison.unverified}
         for name, original, copy in self._pairs(checkpoint, originals):
-            if copy is None:
-                comparison.missing.append(name)
-            else:
-                outcomes = {
-                    True: comparison.matched,
-                    False: comparison.different,
-                    None: comparison.unverified,
-                }
-                outcomes[self._is_same(original, copy)].append(name)
+            files = comparison.missing if copy is None else by_sameness[self._is_same(original, copy)]
+            files.append(name)
         return comparison
 
     def _pairs(self, checkpoint: Checkpoint, originals: list[Entry]) -> list[tuple[str, Entry, Entry | None]]:

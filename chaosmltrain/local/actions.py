@@ -134,7 +134,7 @@ def preempt_training(
     with injection.strike(training.witness()), training.relaunch_held():
         hit = any(map(processes.is_alive, first))
         shell_only = target == "first" and any(map(processes.is_shell, first))
-        ending = end_processes(first, target == "group", grace_period, timeout)
+        killed, seconds = end_processes(first, target == "group", grace_period, timeout)
         if training.orders.restart_together and len(training.orders.outputs) > 1:
             training.end_workers(timeout)
         training.await_exits(pids, timeout)
@@ -146,13 +146,11 @@ def preempt_training(
                 f"Warned the shell in front of {victims}. It did not pass that on, so what it ran was killed "
                 'with no warning: use `exec`, or `target` "group".'
             )
-        elif ending.killed:
+        elif killed:
             reason = f"Warned {victims}, and killed it when {grace_period:g} s of grace had passed."
         else:
-            reason = f"Warned {victims}, which exited after {ending.seconds:.1f} s."
-        return injection.landed(
-            reason, hit, pids=pids, killed=ending.killed or unwarned, seconds_to_exit=ending.seconds
-        )
+            reason = f"Warned {victims}, which exited after {seconds:.1f} s."
+        return injection.landed(reason, hit, pids=pids, killed=killed or unwarned, seconds_to_exit=seconds)
 
 
 @fault_action
@@ -180,7 +178,7 @@ def pause_training(
         return injection.planned(f"Would pause {victims}.", pids=pids)
 
     with injection.strike(training.witness(), ends_processes=False):
-        injection.record("local.pause", f"paused {victims}", {**training.identity(), "pids": pids})
+        injection.record("local.pause", f"paused {victims}", {**training.change.data, "pids": pids})
         processes.send(running, signal.SIGSTOP)
         for _ in Deadline(timeout).polls("the trainer to freeze", 0.02):
             if all(_is_stopped(process) or not processes.is_alive(process) for process in running):

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from dataclasses import dataclass
 
 import psutil
 
@@ -11,16 +10,13 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.local import processes
 
 
-@dataclass(frozen=True)
-class Ending:
-    killed: bool
-    seconds: float
-
-
 def end_processes(
     first: list[psutil.Process], warn_group: bool, grace_period: float, timeout: float
-) -> Ending:
-    """End `first` and all their descendants. The grace period is over once the first processes have left."""
+) -> tuple[bool, float]:
+    """End `first` and all their descendants. The grace period is over once the first processes have left.
+
+    Returns whether those had to be killed, and the seconds that it all took.
+    """
     start = time.monotonic()
     family = processes.with_descendants(first)
     if grace_period > 0:
@@ -35,4 +31,4 @@ def end_processes(
     processes.send(first, signal.SIGKILL)
     if survivors := processes.kill_all(lambda: processes.with_descendants(family), timeout):
         raise Problem(f"Process {survivors[0].pid} was still alive {timeout:g} s after SIGKILL.")
-    return Ending(killed, time.monotonic() - start)
+    return killed, time.monotonic() - start

@@ -13,9 +13,8 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from chaosmltrain.local import processes
 from chaosmltrain.storage.durable import write_json
@@ -41,15 +40,9 @@ class Orders:
 
 
 @dataclass
-class Worker:
-    pid: int | None = None
-    launches: int = 0
-    exit_code: int | None = None
-
-
-@dataclass
 class State:
-    workers: list[Worker] = field(default_factory=list)
+    # By worker: its first process, while it has one.
+    pids: list[int | None]
     phase: str = "running"
     launches: int = 0
     crashes: int = 0
@@ -64,7 +57,8 @@ class Supervisor:
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
         self.folder = Path(orders.folder)
-        self.state = State([Worker() for _ in orders.outputs])
+        self.state = State([None for _ in orders.outputs])
+        self.exit_codes: dict[int, int] = {}
         self.children: dict[int, subprocess.Popen[bytes]] = {}
         self.due = set(range(len(orders.outputs)))
         self.not_before = 0.0
@@ -106,7 +100,7 @@ class Supervisor:
                 stderr=output,
                 start_new_session=True,
             )
-        self.state.workers[index] = Worker(self.children[index].pid, self.state.workers[index].launches + 1)
+        self.state.pids[index] = self.children[index].pid
 
     def _rank_variables(self, index: int) -> dict[str, str]:
         # Many trainers switch to distributed mode on seeing RANK, so a lone worker gets none.
@@ -131,7 +125,7 @@ class Supervisor:
             if self.orders.restart_together:
                 self._await_grace_period()
                 self._end_all()
-                self.due = set(range(len(self.state.workers)))
+                self.due = set(range(len(self.state.pids)))
         elif code != 0 and self.orders.restart_together:
             self._await_grace_period()
             self._end_all()
@@ -149,14 +143,13 @@ class Supervisor:
             os.killpg(child.pid, signal.SIGKILL)
         token = os.environ[processes.TOKEN_VARIABLE]
         processes.kill_all(lambda: processes.marked(token, index), _KILL_SECONDS)
-        worker = self.state.workers[index]
-        worker.pid, worker.exit_code = None, child.wait()
+        self.state.pids[index], self.exit_codes[index] = None, child.wait()
         if not self.children:
             # Orphans are handed to us on Linux, even those that cleared their environment.
             processes.kill_all(processes.descendants, _KILL_SECONDS)
             _reap_orphans()
         _end_line(self.orders.outputs[index])
-        return worker.exit_code
+        return self.exit_codes[index]
 
     def _end_all(self) -> None:
         self.due = set()
@@ -167,17 +160,16 @@ class Supervisor:
         if self.due or self.children:
             self.state.phase = "waiting" if self.due else "running"
         else:
-            clean = not self.state.error and all(worker.exit_code == 0 for worker in self.state.workers)
+            clean = not self.state.error and not any(self.exit_codes.values())
             self.state.phase = "succeeded" if clean else "failed"
         write_json(self.folder / STATE_FILE, asdict(self.state))
 
 
 def read_state(folder: Path) -> State | None:
     try:
-        content: dict[str, Any] = json.loads((folder / STATE_FILE).read_bytes())
+        return State(**json.loads((folder / STATE_FILE).read_bytes()))
     except FileNotFoundError:
         return None
-    return State(**{**content, "workers": [Worker(**worker) for worker in content["workers"]]})
 
 
 def _end_line(path: str) -> None:

@@ -40,10 +40,8 @@ class Training:
         self.orders = orders
         self.folder = Path(orders.folder)
         self.token = secrets.token_hex(16)
-        self.change = Change("local.training", f"started the training {name!r}", self.identity())
-
-    def identity(self) -> dict[str, Any]:
-        return {"token": self.token, "host": socket.gethostname()}
+        identity = {"token": self.token, "host": socket.gethostname()}
+        self.change = Change("local.training", f"started the training {name!r}", identity)
 
     def start(self, run: Run) -> None:
         run.record(self.change, Access())
@@ -96,7 +94,7 @@ class Training:
     def first_processes(self, worker: int | None) -> list[psutil.Process]:
         """The first process of every worker, or of one. Under a launcher such as torchrun, of one rank."""
         state = self.state()
-        pids = [each.pid for each in state.workers]
+        pids = state.pids
         if worker is not None and len(pids) > 1:
             if worker >= len(pids):
                 raise Problem(f"`worker` is {worker}, but the workers are numbered 0 to {len(pids) - 1}.")
@@ -104,7 +102,7 @@ class Training:
         found = [process for process in processes.marked(self.token) if process.pid in pids]
         if not found:
             raise Problem(f"The training {self.name!r} has no process to hit: {self._describe(state)}.")
-        return _rank(found[0], worker) if worker is not None and len(state.workers) == 1 else found
+        return _rank(found[0], worker) if worker is not None and len(state.pids) == 1 else found
 
     @contextmanager
     def relaunch_held(self) -> Iterator[None]:
@@ -124,7 +122,7 @@ class Training:
         """Wait until the supervisor has seen these workers die, and so cleared away what they left."""
         for _ in Deadline(timeout).polls("the supervisor to notice", 0.02):
             state = self.state()
-            if state.error or not any(worker.pid in pids for worker in state.workers):
+            if state.error or set(pids).isdisjoint(state.pids):
                 return
         raise Problem(f"The supervisor did not notice the trainer's exit within {timeout:g} s.")
 
@@ -170,7 +168,7 @@ class Training:
         elif state.preemptions:
             used = counted(state.preemptions, "preemption") + (f" and {why}" if state.crashes else "")
             why = f"its restart budget ran out: `max_restarts` is {self.orders.max_restarts}, after {used}"
-        who = f"worker {state.last_exit_worker}" if len(state.workers) > 1 else "the trainer"
+        who = f"worker {state.last_exit_worker}" if len(state.pids) > 1 else "the trainer"
         return f"{who} {ending} and was not relaunched ({why}); its last line was {self._last_line(state)!r}"
 
     def _last_line(self, state: State) -> str:
