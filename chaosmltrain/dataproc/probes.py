@@ -51,8 +51,9 @@ def cluster_health(
 
     def look() -> Result:
         # Before the look, so that a change that is undone meanwhile is not judged by its lowered target.
-        timed = {fault.number for fault in context.run.faults if fault.duration is not None}
-        pending = [change for change in context.run.pending if change.kind == KIND and change.fault in timed]
+        # A fault that missed gives its workers back at once.
+        due = {f.number for f in context.run.faults if f.duration is not None or f.hit is False}
+        pending = [change for change in context.run.pending if change.kind == KIND and change.fault in due]
         found = api.cluster(cluster)
         clusters.require_virtual_machines(found)
         held = [change for change in pending if change.data["cluster_uuid"] == found.cluster_uuid]

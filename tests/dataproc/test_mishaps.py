@@ -6,6 +6,7 @@ import pytest
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.dataproc.actions import decommission_workers
+from chaosmltrain.dataproc.probes import cluster_health
 from chaosmltrain.faults.actions import undo_faults
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.training.probes import loss_continuity
@@ -93,6 +94,26 @@ def test_a_success_that_removed_nobody_fails_the_fault(dataproc, on):
     dataproc.fail_operation("shrink", None)
     with pytest.raises(ActivityFailed, match=r"only 0 of 1 secondary worker had gone|Gave up"):
         on(decommission_workers, "train", timeout=1)
+    assert_as_found(dataproc)
+
+
+def test_health_fails_while_a_fault_that_missed_cannot_give_its_worker_back(dataproc, on):
+    dataproc.job.hosts = lambda: ["train-w-0", LAST]
+    answer = dataproc.answer
+
+    def refuse_the_return(request):
+        reply = answer(request)
+        if request.method == "PATCH" and len(dataproc.changes) == 1:
+            dataproc.fail("PATCH", 403)
+        return reply
+
+    dataproc.answer = refuse_the_return
+    with pytest.raises(ActivityFailed, match="missed the training"):
+        on(decommission_workers, "train", job="fit", duration=60)
+    health = on(cluster_health, "train")
+    assert (health["status"], health["secondary_target"]) == ("fail", 1)
+    assert "yet to give back" in health["reason"]
+    undo_faults()
     assert_as_found(dataproc)
 
 
