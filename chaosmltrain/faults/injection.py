@@ -166,6 +166,9 @@ class Injection:
     def _follow_job(self) -> None:
         """Record where the logs stand once the old processes are gone, whether or not a probe is looking."""
         while not self.run.closed.is_set():
+            fault = self.fault
+            if not (fault.ends_processes or (fault.holds and fault.released_at is None)):
+                return  # It is over, and was not meant to end any.
             with suppress(Problem):  # The next probe meets the same problem, and reports it.
                 job = self.run.recorder.witnesses[self.number]()
                 if job.replaced or job.crashed or job.ended:

@@ -86,7 +86,7 @@ def test_recover_never_signals_a_process_that_reuses_an_id(chaos, tmp_path):
     content["changes"][-1]["data"]["pids"].append(stranger.pid)
     ledger.write_text(json.dumps(content))
     (state,) = tmp_path.glob(".chaosmltrain/*/*/state.json")
-    state.write_text(json.dumps({"workers": [{"pid": stranger.pid}]}))
+    state.write_text(json.dumps({"pids": [stranger.pid]}))
 
     assert chaos("mltrain", "recover").code == 0
     assert [(process.pid, process.status()) for process in started()] == [(stranger.pid, "stopped")]
