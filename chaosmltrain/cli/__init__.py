@@ -1,26 +1,60 @@
 """`chaos mltrain`. Every `chaos` command imports this, so a subcommand is loaded only when it is wanted."""
 
 import pkgutil
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import click
+from click.core import ParameterSource
+
+from chaosmltrain.activity.errors import Problem
+
+NO_VERDICT = 2
 
 
-def _commands() -> list[str]:
-    """Each public module here holds the command of its own name."""
-    return sorted(module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
-
-
-class _LazyGroup(click.Group):
+class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _commands()
+        """Each public module here holds the command of its own name."""
+        return sorted(each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_"))
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _commands():
-            return None
-        command: click.Command = pkgutil.resolve_name(f"{__name__}.{cmd_name}:{cmd_name}")
-        return command
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return pkgutil.resolve_name(f"{__name__}.{name}:{name}") if name in self.list_commands(ctx) else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Python and click end any error with 1, which CI would read as "the training failed"."""
+        try:
+            return super().invoke(ctx)
+        except (click.UsageError, click.exceptions.Exit):
+            raise
+        except (Problem, click.ClickException) as error:
+            message = f"Error: {error}"
+        except (KeyboardInterrupt, click.Abort):
+            message = "Aborted!"
+        except Exception:
+            message = f"{traceback.format_exc()}Error: chaosmltrain crashed. This is no verdict on the job."
+        click.echo(message, err=True)
+        raise SystemExit(NO_VERDICT)
 
 
-@click.group(cls=_LazyGroup)
+@click.group(cls=_Subcommands)
 def mltrain() -> None:
     """Chaos drills for ML training."""
+
+
+def _start_runner(start: Callable[..., None], **options: Any) -> None:
+    """Give our commands a log file only if one is named, so that they work in a read-only folder."""
+    ctx = click.get_current_context()
+    if (
+        ctx.invoked_subcommand == "mltrain"
+        and ctx.get_parameter_source("log_file") is ParameterSource.DEFAULT
+    ):
+        options["no_log_file"] = True
+    start(**options)
+
+
+# The runner opens chaostoolkit.log before it calls a plugin, and has no hook between that and this import.
+if _runner := getattr(sys.modules.get("chaostoolkit.commands"), "cli", None):
+    _runner.callback = partial(_start_runner, _runner.callback)

@@ -2,16 +2,16 @@
 
 import os
 import sys
+from typing import NoReturn
 
 import click
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
+from chaosmltrain.cli import NO_VERDICT
 
-EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 
-
-class Unreadable(click.ClickException):
-    exit_code = 2
+def exit_with(status: str) -> NoReturn:
+    raise SystemExit({PASS: 0, FAIL: 1, INCONCLUSIVE: 3}.get(status, NO_VERDICT))
 
 
 def say(message: str, err: bool = False) -> None:

@@ -13,7 +13,7 @@ from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
-from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
+from chaosmltrain.cli._common import exit_with, say
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.review.outputs.terminal import badge
 from chaosmltrain.runs.run import Run
@@ -65,10 +65,10 @@ def audit(files: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **given
             documents, workload, ns, assumed, checked("--allow", Names, ",".join(allow)), Run().context()
         )
     except (Problem, OSError) as error:
-        raise Unreadable(_with_flags(str(error))) from None
+        raise Problem(_with_flags(str(error))) from None
     head = {"version": JSON_VERSION, "release": __version__}
     say(json.dumps({**head, **outcome}, indent=2) if as_json else _with_flags("\n".join(_lines(outcome))))
-    raise SystemExit(EXIT_CODES[outcome["status"]])
+    exit_with(outcome["status"])
 
 
 def _with_flags(text: str) -> str:
@@ -99,8 +99,8 @@ def _lines(outcome: Result) -> Iterator[str]:
         yield from _wrapped(finding["reason"])
         if not finding["allowed"]:
             first = shown.setdefault((finding["workload"], finding["fix"]), finding["check"])
-            advice, *edits = (finding["fix"] if first == finding["check"] else f"That of {first}.").split(
-                "\n"
+            advice, *edits = (
+                finding["fix"].split("\n") if first == finding["check"] else [f"That of {first}."]
             )
             yield from _wrapped(f"Fix: {advice}")
             yield from (f"    {edit}" for edit in edits)

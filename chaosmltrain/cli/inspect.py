@@ -10,13 +10,11 @@ import click
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS, counted, from_json, time_span
-from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
-from chaosmltrain.evidence.results import Continuity
+from chaosmltrain.activity.results import PASS, counted, time_span
+from chaosmltrain.cli._common import exit_with, say
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.journal import Json
-from chaosmltrain.review.outputs import STANDARD_OUTPUT, check_targets, terminal, write_reports
+from chaosmltrain.review.outputs import STANDARD_OUTPUT, terminal, writing
 from chaosmltrain.review.outputs.sketch import sketch
 
 JSON_VERSION = 1
@@ -42,25 +40,20 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
     A PATH is a file, a folder, a glob pattern or a URL, with logs, checkpoints or both. Nothing is changed.
     Exits 0 for a pass, 1 for a fail, 3 if a restart cannot be judged, and 2 if a PATH cannot be read.
     """
-    # `chaos mltrain --help` loads this module, and need not wait for NumPy.
-    from chaosmltrain.review.inspection import Options, inspect_paths, report_of
+    with writing({"html": html}, [*paths, given["reference"]]) as reports:
+        # `chaos mltrain --help` loads this module, and need not wait for NumPy.
+        from chaosmltrain.review.inspection import Options, inspect_paths, report_of
 
-    def chosen(*names: str) -> dict[str, Any]:
-        return {name: given[name] for name in names}
+        def chosen(*names: str) -> dict[str, Any]:
+            return {name: given[name] for name in names}
 
-    options = Options(
-        chosen("metric", "pattern"),
-        chosen("restart_step", "reference"),
-        {**chosen("name_pattern", "marker"), "verify": "checksum" if checksum else "structure"},
-    )
-    # The probes log their results, which are printed below. Their progress is still wanted.
-    logging.getLogger("chaostoolkit.mltrain").addFilter(lambda record: record.module != "_activity")
-    try:
         for name in ("pattern", "name_pattern"):
             checked(name, Regex | None, given[name])
-        check_targets({"html": html})
+        layout = {**chosen("name_pattern", "marker"), "verify": "checksum" if checksum else "structure"}
+        options = Options(chosen("metric", "pattern"), chosen("restart_step", "reference"), layout)
+        logging.getLogger("chaostoolkit.mltrain").addFilter(_is_no_result)
         found = inspect_paths(paths, options)
-        report = report_of(found)
+        reports.append(report := report_of(found))
         if as_json:
             head = {"version": JSON_VERSION, "release": __version__, "status": report.status}
             verdict = {"reason": report.reason, "cause": report.cause, "hint": report.hint}
@@ -70,10 +63,12 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
             lines += [line for folder in found.checkpoints for line in _checkpoints(folder)]
             text = "\n".join([*lines, terminal.badge(report.status), *terminal.details(report)])
         say(text, err=html == STANDARD_OUTPUT)
-        write_reports([report], {"html": html})
-    except Problem as error:
-        raise Unreadable(str(error)) from None
-    raise SystemExit(EXIT_CODES.get(report.status, Unreadable.exit_code))
+    exit_with(report.status)
+
+
+def _is_no_result(record: logging.LogRecord) -> bool:
+    """Probes log their results indented, also on a path that they only try. Their progress is wanted."""
+    return not record.getMessage().startswith("  ")
 
 
 def _log(log: Json) -> Iterator[str]:
@@ -81,8 +76,7 @@ def _log(log: Json) -> Iterator[str]:
     yield click.style(f"Log: {', '.join(log['paths'])}", bold=True)
     size = f"{counted(summary['points'], 'point')} in {counted(summary['attempts'], 'attempt')}"
     yield f"  {summary['format']}, metric {summary['metric']!r}: {size}"
-    judged = from_json(Continuity, log["continuity"])
-    if training := evidence.training(judged.curve, judged.restarts):
+    if training := evidence.training(log["continuity"]):
         yield from ("", *sketch(training), "")
     worst_first = sorted(restarts, key=lambda restart: restart["status"] == PASS)[:_MOST_ROWS]
     for restart in (restart for restart in restarts if restart in worst_first):

@@ -10,7 +10,8 @@ from chaoslib.loader import load_experiment
 from chaoslib.secret import load_secrets
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.cli._common import Unreadable
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.cli import NO_VERDICT
 from chaosmltrain.runs.ledger import ledger_root
 from chaosmltrain.runs.recovery import Recovered, recover_runs
 
@@ -49,7 +50,7 @@ def recover(
     if not dry_run and any(not change.undone for run in found for change in run.changes):
         raise SystemExit(1)
     if any(run.state == "damaged" for run in found):
-        raise SystemExit(Unreadable.exit_code)
+        raise SystemExit(NO_VERDICT)
 
 
 def _access(experiment: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> Access:
@@ -59,7 +60,7 @@ def _access(experiment: str, variables: tuple[str, ...], variable_files: tuple[s
         configuration = load_configuration(loaded.get("configuration", {}), configuration_vars)
         groups: dict[str, Any] = load_secrets(loaded.get("secrets", {}), configuration, secret_vars)
     except Exception as error:  # The loaders raise whatever their parsers and secret stores do.
-        raise Unreadable(f"Cannot load {experiment}: {error}") from None
+        raise Problem(f"Cannot load {experiment}: {error}") from None
     return Access(configuration, {key: value for group in groups.values() for key, value in group.items()})
 
 

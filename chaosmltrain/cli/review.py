@@ -2,12 +2,11 @@
 
 import click
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.cli._common import EXIT_CODES, Unreadable, say
+from chaosmltrain.cli._common import exit_with, say
 from chaosmltrain.review import DEFAULT_MARGIN
-from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal
+from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal, writing
 from chaosmltrain.review.report import overall
-from chaosmltrain.review.reviewing import review_and_write
+from chaosmltrain.review.reviewing import review_journals
 
 
 @click.command()
@@ -34,13 +33,10 @@ def review(journals: tuple[str, ...], baseline: str | None, margin: str | None, 
     may be a glob pattern, and a FILE may be - for standard output. A forecast needs --nodes,
     --preemption-rate and --discount, and never changes the exit code.
     """
-    if margin is not None and baseline is None:
-        raise click.UsageError("--margin needs --baseline.")
     files = {kind: spot.pop(kind) for kind in FORMATS}
-    margin = DEFAULT_MARGIN if margin is None else margin
-    try:
-        reports = review_and_write(journals, baseline, margin, spot, files)
-    except Problem as error:
-        raise Unreadable(str(error)) from None
-    say(terminal.render(reports), err=STANDARD_OUTPUT in files.values())
-    raise SystemExit(EXIT_CODES.get(overall(reports)[0], Unreadable.exit_code))
+    with writing(files, [*journals, baseline]) as reports:
+        if margin is not None and baseline is None:
+            raise click.UsageError("--margin needs --baseline.")
+        reports += review_journals(journals, baseline, DEFAULT_MARGIN if margin is None else margin, spot)
+        say(terminal.render(reports), err=STANDARD_OUTPUT in files.values())
+    exit_with(overall(reports)[0])

@@ -44,8 +44,9 @@ def review(
     """
     # The control imports this package, and needs none of these.
     from chaosmltrain.activity.errors import Problem
+    from chaosmltrain.review.outputs import writing
     from chaosmltrain.review.outputs.document import document
-    from chaosmltrain.review.reviewing import review_and_write
+    from chaosmltrain.review.reviewing import review_journals
 
     files = {"html": html, "junit": junit, "markdown": markdown, "json": json}
     spot = {
@@ -58,6 +59,8 @@ def review(
         "checkpoint_interval": checkpoint_interval,
     }
     try:
-        return document(review_and_write(journals, baseline, margin, spot, files))
+        with writing(files, [*journals, baseline]) as reports:
+            reports += review_journals(journals, baseline, margin, spot)
+        return document(reports)
     except Problem as error:
         raise ValueError(str(error)) from None

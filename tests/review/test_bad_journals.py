@@ -71,6 +71,25 @@ def test_a_report_never_overwrites_an_input(precious):
     assert Path("first.json").read_bytes() == precious.read_bytes()
 
 
+def test_a_report_never_overwrites_an_experiment_in_yaml():
+    Path("drill.yaml").write_text("title: A drill\nmethod: []\n")
+    with pytest.raises(ValueError, match="Refusing to overwrite"):
+        review(STORED, markdown="drill.yaml")
+    assert Path("drill.yaml").read_text() == "title: A drill\nmethod: []\n"
+
+
+@pytest.mark.parametrize(
+    ("journal", "baseline"), [("given.json", None), ("g*.json", None), ("link", None), (STORED, "given.json")]
+)
+def test_an_input_is_kept_however_damaged_and_the_other_old_reports_are_not(journal, baseline):
+    Path("given.json").write_text("{ cut")
+    Path("link").symlink_to("given.json")
+    review(STORED, junit="junit.xml")
+    with pytest.raises(ValueError, match="which is an input"):
+        review(journal, baseline=baseline, json="./given.json", junit="junit.xml")
+    assert (Path("given.json").read_text(), Path("junit.xml").read_text()) == ("{ cut", "")
+
+
 def test_a_report_that_cannot_be_written_does_not_cost_the_others():
     Path("taken").mkdir()
     with pytest.raises(ValueError, match="Cannot write 'taken'"):

@@ -68,6 +68,7 @@ def test_a_log_is_not_taken_for_a_checkpoint_and_is_drawn_to_scale(chaos):
     Path("train.csv").write_text("step,loss\n1,3\n2,2\n3,1\n")
     command = chaos("mltrain", "inspect", "train.csv")
     assert command.code == 0, command
+    assert command.console.startswith("Log: train.csv"), "a probe's own result was logged"
     assert "Checkpoints" not in command.console
     assert "3 |*\n" in command.console
     assert f"1 |{'*':>60}\n" in command.console

@@ -1,50 +1,75 @@
 """From reports to text, with a module for each format. The others here lay out charts."""
 
+import glob
 import os
 import pkgutil
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.review import File
+from chaosmltrain.review import File, Source
 from chaosmltrain.review.report import Report
 
 STANDARD_OUTPUT = "-"
 # The module that renders each.
 FORMATS = {"html": "page", "junit": "junit", "markdown": "markdown", "json": "document"}
-_INPUT = re.compile(
-    rb'\s*\{.*"(chaoslib-version|steady_states|steady-state-hypothesis|method)"\s*:', re.DOTALL
+_JOURNAL_OR_EXPERIMENT = re.compile(
+    rb'\A\s*\{.*"(chaoslib-version|steady_states|steady-state-hypothesis|method)"\s*:'
+    rb"|^(steady-state-hypothesis|method): *(\[|\r?$)",
+    re.DOTALL | re.MULTILINE,
 )
 
 
-def check_targets(files: Mapping[str, File | None]) -> None:
-    """`--json *.json` would otherwise overwrite the first journal."""
-    targets = [os.fspath(file) for file in files.values() if file is not None]
-    if len(set(map(os.path.abspath, targets))) < len(targets):
+@contextmanager
+def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -> Iterator[list[Report]]:
+    """Empty the files at once, so that no earlier report outlives a crash, and write what the block adds."""
+    targets = {kind: os.fspath(file) for kind, file in files.items() if file is not None}
+    _raise([_clear(kind, file, inputs) for kind, file in targets.items() if file != STANDARD_OUTPUT])
+    if len(set(map(os.path.abspath, targets.values()))) < len(targets):
         raise Problem("Each report needs a file of its own.")
-    for target in filter(os.path.isfile, targets):
-        if os.access(target, os.R_OK):
-            with open(target, "rb") as file:
-                if _INPUT.match(file.read(1 << 16)):
-                    raise Problem(f"Refusing to overwrite {target}, which is a journal or an experiment.")
+    reports: list[Report] = []
+    try:
+        yield reports
+    finally:
+        _raise([_write(kind, file, reports) for kind, file in targets.items() if reports])
 
 
-def write_reports(reports: Sequence[Report], files: Mapping[str, File | None]) -> None:
-    """One file that cannot be written does not cost the others."""
-    failures = []
-    for kind, file in files.items():
-        if file is None:
-            continue
+def _raise(failures: list[str | None]) -> None:
+    """Once every file has had its turn."""
+    if any(failures):
+        raise Problem(" ".join(filter(None, failures)))
+
+
+def _clear(kind: str, file: str, inputs: Sequence[Source | None]) -> str | None:
+    patterns = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
+    read = [path for pattern in patterns for path in (pattern, *glob.glob(pattern, recursive=True))]
+    if os.path.realpath(file) in map(os.path.realpath, read):
+        return f"Refusing to overwrite {file}, which is an input."
+    if not os.path.isfile(file):
+        return None
+    # An option that lost its FILE takes the first input instead, as in `--json *.json` or `--html *.log`.
+    with suppress(OSError), open(file, "rb") as stream:
+        head = stream.read(1 << 16)
+        if _JOURNAL_OR_EXPERIMENT.search(head):
+            return f"Refusing to overwrite {file}, which is a journal or an experiment."
+        if kind == "html" and head.lstrip()[:1] not in b"<" and not file.endswith((".html", ".htm")):
+            return f"Refusing to overwrite {file}, which is not HTML."
+    # If neither works, the write fails too, and says so.
+    with suppress(OSError):
+        os.truncate(file, 0) if os.access(file, os.W_OK) else os.unlink(file)
+    return None
+
+
+def _write(kind: str, file: str, reports: Sequence[Report]) -> str | None:
+    try:
         content = pkgutil.resolve_name(f"{__name__}.{FORMATS[kind]}:render")(reports)
-        try:
-            if file == STANDARD_OUTPUT:
-                sys.stdout.write(content)
-            else:
-                Path(file).parent.mkdir(parents=True, exist_ok=True)
-                Path(file).write_text(content, encoding="utf-8")
-        except OSError as error:
-            failures.append(f"Cannot write {os.fspath(file)!r}: {error.strerror}.")
-    if failures:
-        raise Problem(" ".join(failures))
+        if file == STANDARD_OUTPUT:
+            print(content, end="", flush=True)
+        else:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_text(content, encoding="utf-8")
+    except Exception as error:  # A bug in one format must not cost the others.
+        return f"Cannot write {file!r}: {getattr(error, 'strerror', None) or repr(error)}."
+    return None
