@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CHAOS := $(BIN)/chaos --no-version-check
+CHAOS = $(BIN)/chaos --no-version-check
 
 # Tests start hundreds of Python processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,7 +15,17 @@ $(VENV)/.installed: setup.cfg pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[test,lint]'
 	touch $@
 
-demo: setup
+# The demo runs on this machine, so it goes without the clients for Google Cloud and Kubernetes.
+.venv-demo/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	sed -n '/^install_requires/,/^$$/s/^  *//p' setup.cfg | grep -v -e google-cloud -e kubernetes \
+		> .venv-demo/requirements.txt
+	.venv-demo/bin/pip install --quiet --no-compile --requirement .venv-demo/requirements.txt
+	.venv-demo/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: BIN = .venv-demo/bin
+demo: .venv-demo/.installed
 	@printf '\n=== A healthy trainer: the drill passes ===\n\n'
 	$(CHAOS) run experiments/local/preemption.json
 	@printf '\n=== A trainer that forgets to load its weights: the drill fails ===\n\n'
@@ -32,8 +42,15 @@ test-e2e: setup
 test-slow: setup
 	$(BIN)/pytest -n 2 -m slow
 
-test-wheel:
-	PYTHON=$(PYTHON) tests/install.sh wheel
+# The declared dependencies and nothing else. The tests put each build of the package in it, offline.
+.venv-wheel/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv --clear .venv-wheel
+	.venv-wheel/bin/pip install --quiet --no-compile --editable .
+	.venv-wheel/bin/pip download --quiet --dest .venv-wheel/build-tools setuptools
+	touch $@
+
+test-wheel: setup .venv-wheel/.installed
+	$(BIN)/pytest tests/tiers/installed
 
 # Each file in mk/ adds its own benchmarks to this target.
 bench: bench-startup

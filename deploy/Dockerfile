@@ -1,11 +1,10 @@
-# The runner, this package, the demo trainer and the shipped experiments. From the repository's root:
+# The runner, this package, the demo trainer and the shipped experiments. From the repository's root, or from
+# the folder of `chaos mltrain unpack` with the package's wheel in it:
 #   docker build -f deploy/Dockerfile -t REGISTRY/chaosmltrain:0.1.0 .
 FROM python:3.12-slim AS build
 WORKDIR /source
-COPY LICENSE README.md pyproject.toml setup.cfg ./
-COPY chaosmltrain chaosmltrain
-COPY experiments experiments
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir .
+COPY . .
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "$(test -f setup.cfg && echo . || echo ./*.whl)"
 
 FROM python:3.12-slim
 COPY --from=build /opt/venv /opt/venv

@@ -1,10 +1,11 @@
-# gcloud builds submit --config cloudbuild.yaml --substitutions _REPORTS=gs://BUCKET/drills
-# It expects chaosmltrain in requirements.txt, and experiment.json.
+# gcloud builds submit --config cloudbuild.yaml --substitutions _REPORTS=gs://BUCKET/drills,_MLTRAIN_GIT_URL=URL@COMMIT
+# URL is that of a git repository of chaostoolkit-mltrain. It expects experiment.json.
 steps:
-  # Steps share the home folder, so the later ones find what this installs.
+  # Steps share the home folder, so the later ones find what this installs. Add what a local trainer needs.
   - id: install
     name: python:3.12
-    script: pip install --user -r requirements.txt
+    env: [PIP_USER=true, "MLTRAIN_GIT_URL=${_MLTRAIN_GIT_URL}"]
+    script: pip install "git+$MLTRAIN_GIT_URL#egg=chaostoolkit-mltrain"
 
   # A failed step would end the build before the report is stored, so the verdict waits in a file.
   - id: drill

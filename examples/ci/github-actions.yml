@@ -1,4 +1,5 @@
-# Save as .github/workflows/drill.yml. It expects chaosmltrain in requirements.txt, and experiment.json.
+# Save as .github/workflows/drill.yml. It expects experiment.json, and the repository variable
+# MLTRAIN_GIT_URL: a git repository of chaostoolkit-mltrain, as URL@COMMIT.
 name: Preemption drill
 
 on:
@@ -22,8 +23,11 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
+      # Add what a local trainer needs.
       - name: Install
-        run: pip install -r requirements.txt
+        env:
+          MLTRAIN_GIT_URL: ${{ vars.MLTRAIN_GIT_URL }}
+        run: pip install "git+$MLTRAIN_GIT_URL#egg=chaostoolkit-mltrain"
 
       # The review decides, so the runner's own exit code does not.
       - name: Run the drill

@@ -1,4 +1,5 @@
-# Add to .gitlab-ci.yml. It expects chaosmltrain in requirements.txt, and experiment.json.
+# Add to .gitlab-ci.yml. It expects experiment.json, and the CI/CD variable
+# MLTRAIN_GIT_URL: a git repository of chaostoolkit-mltrain, as URL@COMMIT.
 preemption-drill:
   image: python:3.12
   timeout: 1h
@@ -6,7 +7,8 @@ preemption-drill:
   resource_group: preemption-drill
   interruptible: false
   before_script:
-    - pip install -r requirements.txt
+    # Add what a local trainer needs.
+    - pip install "git+$MLTRAIN_GIT_URL#egg=chaostoolkit-mltrain"
   script:
     - rm -f journal.json
     # The review decides, so the runner's own exit code does not.
