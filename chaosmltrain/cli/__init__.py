@@ -1,5 +1,7 @@
 """`chaos mltrain`. Every `chaos` command imports this, so a subcommand is loaded only when it is wanted."""
 
+import io
+import os
 import pkgutil
 import sys
 import traceback
@@ -11,14 +13,16 @@ import click
 from click.core import ParameterSource
 
 from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 
+EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
 NO_VERDICT = 2
 
 
 class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """Each public module here holds the command of its own name."""
-        return sorted(each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_"))
+        """Each module here holds the command of its own name."""
+        return sorted(module.name for module in pkgutil.iter_modules(__path__))
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return pkgutil.resolve_name(f"{__name__}.{name}:{name}") if name in self.list_commands(ctx) else None
@@ -39,9 +43,11 @@ class _Subcommands(click.Group):
         raise SystemExit(NO_VERDICT)
 
 
-@click.group(cls=_Subcommands)
+@click.group(cls=_Subcommands, context_settings={"color": False if os.environ.get("NO_COLOR") else None})
 def mltrain() -> None:
     """Chaos drills for ML training."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Users' text need not fit the terminal's encoding.
 
 
 def _start_runner(start: Callable[..., None], **options: Any) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from chaosmltrain import __version__
+from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
-from chaosmltrain.cli._common import exit_with, say
+from chaosmltrain.cli import EXIT_CODES
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.review.outputs.terminal import badge
-from chaosmltrain.runs.run import Run
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow"}
@@ -61,14 +61,13 @@ def audit(files: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **given
         documents = read_files([file for file in files if file != "-"]) if files else None
         if "-" in files:
             documents = [*(documents or []), *parse(sys.stdin.buffer.read(), "standard input")]
-        outcome = run_audit(
-            documents, workload, ns, assumed, checked("--allow", Names, ",".join(allow)), Run().context()
-        )
+        allowed = checked("--allow", Names, ",".join(allow))
+        outcome = run_audit(documents, workload, ns, assumed, allowed, Access())
     except (Problem, OSError) as error:
         raise Problem(_with_flags(str(error))) from None
-    head = {"version": JSON_VERSION, "release": __version__}
-    say(json.dumps({**head, **outcome}, indent=2) if as_json else _with_flags("\n".join(_lines(outcome))))
-    exit_with(outcome["status"])
+    document = {"version": JSON_VERSION, "release": __version__, **outcome}
+    click.echo(json.dumps(document, indent=2) if as_json else _with_flags("\n".join(_lines(outcome))))
+    raise SystemExit(EXIT_CODES[outcome["status"]])
 
 
 def _with_flags(text: str) -> str:

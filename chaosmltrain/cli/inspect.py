@@ -11,7 +11,7 @@ import click
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
 from chaosmltrain.activity.results import PASS, counted, time_span
-from chaosmltrain.cli._common import exit_with, say
+from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
 from chaosmltrain.review import evidence, wording
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.outputs import STANDARD_OUTPUT, terminal, writing
@@ -28,9 +28,7 @@ _MOST_ROWS = 8
 @click.option("--metric", help="The name of the training loss, if the wrong one is found.")
 @click.option("--pattern", help="A regular expression with the groups `step` and `loss`, for printed lines.")
 @click.option("--restart-step", type=click.IntRange(min=0), help="A restart that the log does not show.")
-@click.option(
-    "--reference", metavar="LOG", help="An uninterrupted run of the same training, to compare with."
-)
+@click.option("--reference", metavar="LOG", help="An uninterrupted run of the same training to compare with.")
 @click.option("--checksum", is_flag=True, help="Read every checkpoint in full.")
 @click.option("--name-pattern", help="A regular expression for the names of checkpoints of your own layout.")
 @click.option("--marker", help="The file that commits a checkpoint of your own layout.")
@@ -62,8 +60,8 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
             lines = [line for log in found.logs for line in _log(log)]
             lines += [line for folder in found.checkpoints for line in _checkpoints(folder)]
             text = "\n".join([*lines, terminal.badge(report.status), *terminal.details(report)])
-        say(text, err=html == STANDARD_OUTPUT)
-    exit_with(report.status)
+        click.echo(text, err=html == STANDARD_OUTPUT)
+    raise SystemExit(EXIT_CODES.get(report.status, NO_VERDICT))
 
 
 def _is_no_result(record: logging.LogRecord) -> bool:
@@ -94,8 +92,7 @@ def _checkpoints(folder: Json) -> Iterator[str]:
     yield click.style(f"Checkpoints: {folder['path']}", bold=True)
     newest_only = f"; the newest {_MOST_ROWS}" if len(found) > _MOST_ROWS else ""
     yield f"  {formats}: {len(found) - torn} complete, {torn} incomplete{newest_only}"
-    rows = [_row(checkpoint, pick) for checkpoint in found[-_MOST_ROWS:]]
-    yield from terminal.columns(rows)
+    yield from terminal.columns([_row(checkpoint, pick) for checkpoint in found[-_MOST_ROWS:]])
     yield ""
 
 

@@ -1,7 +1,7 @@
 """`chaos mltrain recover`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 from chaoslib import convert_vars, merge_vars
@@ -18,29 +18,19 @@ from chaosmltrain.runs.recovery import Recovered, recover_runs
 
 @click.command()
 @click.argument("experiment", required=False, type=click.Path(exists=True, dir_okay=False))
-@click.option("--var", "variables", multiple=True, help="A variable of the experiment, as for `chaos run`.")
-@click.option(
-    "--var-file", "variable_files", multiple=True, type=click.Path(exists=True), help="A file of them."
-)
-@click.option(
-    "--ledger-dir",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where the ledgers are.",
-)
+@click.option("--var", multiple=True, help="A variable of the experiment, as for `chaos run`.")
+@click.option("--var-file", multiple=True, type=click.Path(exists=True), help="A file of them.")
+@click.option("--ledger-dir", type=click.Path(exists=True, file_okay=False), help="Where the ledgers are.")
 @click.option("--dry-run", is_flag=True, help="List what would be undone.")
 def recover(
-    experiment: str | None,
-    variables: tuple[str, ...],
-    variable_files: tuple[str, ...],
-    ledger_dir: Path | None,
-    dry_run: bool,
+    experiment: str | None, ledger_dir: str | None, dry_run: bool, **variables: Sequence[str]
 ) -> None:
     """Undo what killed runs left behind, with the credentials of EXPERIMENT.
 
     Live runs are skipped. Exits 1 if a change could not be undone, and 2 if a ledger is damaged.
     """
-    access = _access(experiment, variables, variable_files) if experiment else Access()
-    root = ledger_dir or ledger_root(access)
+    access = _access(experiment, **variables) if experiment else Access()
+    root = Path(ledger_dir) if ledger_dir else ledger_root(access)
     found = []
     for run in recover_runs(root, access, dry_run):
         found.append(run)
@@ -53,12 +43,12 @@ def recover(
         raise SystemExit(NO_VERDICT)
 
 
-def _access(experiment: str, variables: tuple[str, ...], variable_files: tuple[str, ...]) -> Access:
+def _access(experiment: str, var: Sequence[str], var_file: Sequence[str]) -> Access:
     try:
         loaded = load_experiment(experiment)
-        configuration_vars, secret_vars = merge_vars(convert_vars(list(variables)), list(variable_files))
+        configuration_vars, secret_vars = merge_vars(convert_vars(list(var)), list(var_file))
         configuration = load_configuration(loaded.get("configuration", {}), configuration_vars)
-        groups: dict[str, Any] = load_secrets(loaded.get("secrets", {}), configuration, secret_vars)
+        groups = load_secrets(loaded.get("secrets", {}), configuration, secret_vars)
     except Exception as error:  # The loaders raise whatever their parsers and secret stores do.
         raise Problem(f"Cannot load {experiment}: {error}") from None
     return Access(configuration, {key: value for group in groups.values() for key, value in group.items()})

@@ -2,7 +2,7 @@
 
 import click
 
-from chaosmltrain.cli._common import exit_with, say
+from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
 from chaosmltrain.review import DEFAULT_MARGIN
 from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal, writing
 from chaosmltrain.review.report import overall
@@ -38,5 +38,5 @@ def review(journals: tuple[str, ...], baseline: str | None, margin: str | None, 
         if margin is not None and baseline is None:
             raise click.UsageError("--margin needs --baseline.")
         reports += review_journals(journals, baseline, DEFAULT_MARGIN if margin is None else margin, spot)
-        say(terminal.render(reports), err=STANDARD_OUTPUT in files.values())
-    exit_with(overall(reports)[0])
+        click.echo(terminal.render(reports), err=STANDARD_OUTPUT in files.values())
+    raise SystemExit(EXIT_CODES.get(overall(reports)[0], NO_VERDICT))

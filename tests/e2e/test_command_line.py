@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shutil
 import signal
 import subprocess
@@ -117,6 +118,18 @@ def test_the_commands_that_only_read_work_in_a_read_only_folder(tmp_path):
     ):
         done = as_a_user(CHAOS, "--no-version-check", "mltrain", *words)
         assert (done.returncode, done.stderr) == (0, ""), words
+
+
+def test_no_color_and_a_narrow_encoding_are_respected():
+    ours, theirs = pty.openpty()
+    env = {**os.environ, "NO_COLOR": "1", "PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run(
+        [CHAOS, "--no-version-check", "mltrain", "review", "訓.json"], stdout=theirs, env=env
+    )
+    assert done.returncode == 2
+    os.close(theirs)
+    assert os.read(ours, 4096).startswith(b"UNREADABLE ?.json")
+    os.close(ours)
 
 
 def test_the_runner_keeps_its_log_for_its_own_commands_and_when_asked(chaos):

@@ -5,7 +5,6 @@ Places are in percent, so the lines stretch to any width while the text keeps it
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -34,8 +33,7 @@ class Mark(NamedTuple):
     kind: str = ""
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(NamedTuple):
     name: str
     ticks: list[tuple[float, str]]
     # By attempt: an SVG path, which is empty if the attempt has nothing here.
@@ -45,8 +43,7 @@ class Plot:
     callout: Mark | None
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     """The loss and the learning rate over one range of steps."""
 
     title: str
@@ -74,9 +71,8 @@ def panels(report: Report) -> list[Panel]:
     # Leave room on the right for the training that never came.
     whole = Scale.around([low, high + (high - low) * (0.25 if report.cause in ENDINGS else 0)], 0.02)
     close_ups: list[Panel] = []
-    for restart in sorted(training.restarts, key=lambda r: (r.status != FAIL, r.status == PASS))[
-        :_MOST_CLOSE_UPS
-    ]:
+    worst_first = sorted(training.restarts, key=lambda r: (r.status != FAIL, r.status == PASS))
+    for restart in worst_first[:_MOST_CLOSE_UPS]:
         window = _window(training, restart, whole)
         if _is_hidden(training, window, whole):
             seam = "Around" if report.carried_on else "Around the restart at"

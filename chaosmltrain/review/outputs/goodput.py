@@ -1,6 +1,6 @@
 """Where everything goes on the forecast's chart of goodput over the checkpoint interval, in percent."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chaosmltrain.review import wording
 from chaosmltrain.review.outputs.charts import Mark, path
@@ -15,8 +15,7 @@ _TICKS = {0.01: "10 ms", 0.1: "0.1 s"} | {
 _TICK_GAP = 14
 
 
-@dataclass(frozen=True)
-class GoodputChart:
+class GoodputChart(NamedTuple):
     line: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]

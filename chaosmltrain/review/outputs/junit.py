@@ -17,9 +17,8 @@ def render(reports: Sequence[Report]) -> str:
             suite.set("timestamp", datetime.fromtimestamp(report.started, UTC).strftime("%Y-%m-%dT%H:%M:%S"))
         # CI systems merge cases of one class and name, which could hide a failure behind a pass.
         group = report.title if len(reports) == 1 else f"{report.title} ({report.source})"
-        _case(
-            suite, group, "verdict", Check("", report.status, report.reason, hint=report.hint), report.cause
-        )
+        verdict = Check("verdict", report.status, report.reason, hint=report.hint)
+        _case(suite, group, verdict.name, verdict, report.cause)
         names: set[str] = set()
         for position, check in enumerate(report.checks, 1):
             if check.status != NOT_RUN:

@@ -43,9 +43,7 @@ def _report(report: Report, level: str) -> Iterator[str]:
             [_badge(check.status), wording.PHASES[check.phase], _text(check.name), _text(check.reason)]
             for check in report.checks
         ]
-        yield "<details><summary>Every check</summary>"
-        yield _table(["Result", "When", "Activity", "Evidence"], rows)
-        yield "</details>"
+        yield _folded("Every check", _table(["Result", "When", "Activity", "Evidence"], rows))
     if report.forecast:
         yield from _forecast(report.forecast, f"{level}# What Spot will cost")
 
@@ -56,11 +54,12 @@ def _forecast(forecast: Forecast, heading: str) -> Iterator[str]:
     if forecast.outlooks:
         yield _table(*wording.outlook_table(forecast))
         yield wording.preemptions(forecast)
-        yield "<details><summary>Inputs and assumptions</summary>"
-        yield "\n".join(
-            f"- {line}" for line in (*map(wording.told_input, forecast.inputs), *forecast.assumptions)
-        )
-        yield "</details>"
+        lines = (*map(wording.told_input, forecast.inputs), *forecast.assumptions)
+        yield _folded("Inputs and assumptions", "\n".join(f"- {line}" for line in lines))
+
+
+def _folded(summary: str, block: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{block}\n\n</details>"
 
 
 def _badge(status: str) -> str:

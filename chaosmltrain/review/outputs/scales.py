@@ -48,10 +48,8 @@ class Scale:
             powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
             values = [m * 10.0**p for p in powers for m in ((1, 3) if len(powers) <= 5 else (1,))]
             values = list(filter(self.holds, values))
-            return [
-                (self.at(value), f"{value:.1g}" if value >= 1e4 else f"{value:g}")
-                for value in values[:: len(values) // (most + 1) + 1]
-            ]
+            shown = values[:: len(values) // (most + 1) + 1]
+            return [(self.at(value), f"{value:.1g}" if value >= 1e4 else f"{value:g}") for value in shown]
         rough = max((self.high - self.low) / most, 1 if whole else 0)
         unit = 10.0 ** math.floor(math.log10(rough))
         gap = unit * next(m for m in (1, 2, 5, 10, 20) if unit * m >= rough)

@@ -13,41 +13,26 @@ _MOST_PROBLEMS = 5
 
 
 def render(reports: Sequence[Report]) -> str:
-    if len(reports) == 1:
-        return "\n".join(_report(reports[0]))
-    lines: list[str] = []
-    for report in reports:
-        lines += _brief(report) if report.status == PASS else _report(report)
+    several = len(reports) > 1
+    lines = [line for report in reports for line in _report(report, brief=several and report.status == PASS)]
     status, reason = overall(reports)
-    return "\n".join([*lines, "", f"{badge(status)} {reason}"])
+    return "\n".join([*lines, "", f"{badge(status)} {reason}"] if several else lines)
 
 
 def badge(status: str) -> str:
     return click.style(status.upper(), fg=_COLOURS.get(status, "magenta"), bold=True)
 
 
-def _heading(report: Report) -> str:
+def _report(report: Report, brief: bool) -> Iterator[str]:
     source = "" if report.source == report.title else click.style(f" ({report.source})", dim=True)
-    return f"{badge(report.status)} {report.title}{source}"
-
-
-def _brief(report: Report) -> Iterator[str]:
-    yield _heading(report)
-    if report.forecast:
-        yield f"  {report.forecast.reason}"
-
-
-def _report(report: Report) -> Iterator[str]:
-    yield _heading(report)
-    yield from details(report)
-    if report.forecast:
-        yield from _forecast(report.forecast)
+    yield f"{badge(report.status)} {report.title}{source}"
+    if not brief:
+        yield from details(report)
+    if forecast := report.forecast:
+        yield from _forecast(forecast) if forecast.outlooks and not brief else [f"  {forecast.reason}"]
 
 
 def _forecast(forecast: Forecast) -> Iterator[str]:
-    if not forecast.outlooks:
-        yield f"  {forecast.reason}"
-        return
     yield from ("", click.style(forecast.reason, bold=True))
     header, rows = wording.outlook_table(forecast)
     yield from columns([header, *rows])
