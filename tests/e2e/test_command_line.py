@@ -120,6 +120,12 @@ def test_the_commands_that_only_read_work_in_a_read_only_folder(tmp_path):
         assert (done.returncode, done.stderr) == (0, ""), words
 
 
+def test_unpack_works_from_an_editable_install_too(chaos):
+    assert chaos("mltrain", "unpack", "files").code == 0
+    assert sorted(os.listdir("files")) == ["deploy", "examples", "experiments"]
+    assert Path("files/deploy/rbac.yaml").read_bytes() == (ROOT / "deploy/rbac.yaml").read_bytes()
+
+
 def test_no_color_and_a_narrow_encoding_are_respected():
     ours, theirs = pty.openpty()
     env = {**os.environ, "NO_COLOR": "1", "PYTHONIOENCODING": "latin-1"}
