@@ -88,7 +88,7 @@ def command_section(name: str) -> str:
     ]
     text = inspect.cleandoc(command.help).replace("\b\n", "")
     table = "\n".join(["| Option | Meaning |", "|---|---|", *rows])
-    return f"### {' '.join(['chaos mltrain', name, *arguments])}\n\n{text}\n\n{table}"
+    return f"### {' '.join(['chaos mltrain', name, *arguments])}\n\n{text}" + (f"\n\n{table}" if rows else "")
 
 
 def page() -> str:

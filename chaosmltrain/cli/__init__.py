@@ -13,9 +13,8 @@ import click
 from click.core import ParameterSource
 
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 
-EXIT_CODES = {PASS: 0, FAIL: 1, INCONCLUSIVE: 3}
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NO_VERDICT = 2
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 from chaosmltrain import __version__
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.cli import EXIT_CODES
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
 from chaosmltrain.review.outputs.terminal import badge
+from chaosmltrain.runs.run import Run
 
 JSON_VERSION = 1
 _COLOURS = {"error": "red", "warning": "yellow"}
@@ -62,7 +62,7 @@ def audit(files: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **given
         if "-" in files:
             documents = [*(documents or []), *parse(sys.stdin.buffer.read(), "standard input")]
         allowed = checked("--allow", Names, ",".join(allow))
-        outcome = run_audit(documents, workload, ns, assumed, allowed, Access())
+        outcome = run_audit(documents, workload, ns, assumed, allowed, Run().context())
     except (Problem, OSError) as error:
         raise Problem(_with_flags(str(error))) from None
     document = {"version": JSON_VERSION, "release": __version__, **outcome}

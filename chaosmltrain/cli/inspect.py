@@ -10,9 +10,10 @@ import click
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
-from chaosmltrain.activity.results import PASS, counted, time_span
+from chaosmltrain.activity.results import PASS, counted, from_json, time_span
 from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
-from chaosmltrain.review import evidence, wording
+from chaosmltrain.evidence.results import Continuity
+from chaosmltrain.review import extracts, wording
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.outputs import STANDARD_OUTPUT, terminal, writing
 from chaosmltrain.review.outputs.sketch import sketch
@@ -74,7 +75,8 @@ def _log(log: Json) -> Iterator[str]:
     yield click.style(f"Log: {', '.join(log['paths'])}", bold=True)
     size = f"{counted(summary['points'], 'point')} in {counted(summary['attempts'], 'attempt')}"
     yield f"  {summary['format']}, metric {summary['metric']!r}: {size}"
-    if training := evidence.training(log["continuity"]):
+    judged = from_json(Continuity, log["continuity"])
+    if training := extracts.training(judged.curve, judged.restarts):
         yield from ("", *sketch(training), "")
     worst_first = sorted(restarts, key=lambda restart: restart["status"] == PASS)[:_MOST_ROWS]
     for restart in (restart for restart in restarts if restart in worst_first):

@@ -15,7 +15,7 @@ from chaosmltrain.evidence.results import (
     ThinnedCurve,
     Undone,
 )
-from chaosmltrain.review import evidence, wording
+from chaosmltrain.review import extracts, wording
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Record, is_dry, moment, text
 from chaosmltrain.review.report import NOT_RUN, Change, Check, Report
@@ -44,12 +44,12 @@ def build_report(source: str, journal: Journal) -> Report:
         checks=tuple(_checks(journal)),
         faults=() if is_dry(journal.experiment) else tuple(faults_of(journal)),
         changes=tuple(_changes(journal)),
-        figures=evidence.figures(costs),
-        pace=evidence.pace(costs),
+        figures=extracts.figures(costs),
+        pace=extracts.pace(costs),
         carried_on=struck and costs.restart_count == costs.lost_steps == 0,
-        training=evidence.training(curve, judged.restarts if judged else None),
-        checkpoints=evidence.checkpoints(_checkpoints_seen(journal), journal.summary.get("faults", [])),
-        timings=evidence.timings(journal.results(LatestCheckpoint), costs),
+        training=extracts.training(curve, judged.restarts if judged else None),
+        checkpoints=extracts.checkpoints(_checkpoints_seen(journal), journal.summary.get("faults", [])),
+        timings=extracts.timings(journal.results(LatestCheckpoint), costs),
     )
 
 
@@ -87,7 +87,7 @@ def _check(record: Record, journal: Journal) -> Check:
     if is_dry(journal.experiment):
         return Check(record.name, NOT_RUN, text(record.output.get("reason")) or "Dry run.", record.phase)
     verdict = judge_record(record, journal)
-    limits = evidence.measurements(mapping(mapping(record.raw.get("budget")).get("limits")))
+    limits = extracts.measurements(mapping(mapping(record.raw.get("budget")).get("limits")))
     return Check(
         record.name,
         verdict.status,
@@ -95,8 +95,8 @@ def _check(record: Record, journal: Journal) -> Check:
         record.phase,
         verdict.hint,
         number(record.raw.get("duration")),
-        evidence.measurements(record.output) + tuple((f"budget: {name}", value) for name, value in limits),
-        evidence.inner_checks(record.read(Continuity) or record.read(Audit)),
+        extracts.measurements(record.output) + tuple((f"budget: {name}", value) for name, value in limits),
+        extracts.inner_checks(record.read(Continuity) or record.read(Audit)),
     )
 
 

@@ -2,7 +2,7 @@
 
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, from_json
 from chaosmltrain.evidence.results import Continuity, Costs, Listed
-from chaosmltrain.review import evidence
+from chaosmltrain.review import extracts
 from chaosmltrain.review.inspection.finding import Inspection
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.report import UNREADABLE, Check, Report
@@ -39,14 +39,14 @@ def report_of(found: Inspection) -> Report:
             *(check for log in logs for check in _log_checks(log)),
             *map(_checkpoints_check, found.checkpoints),
         ),
-        figures=evidence.figures(from_json(Costs, logs[0]["recovery"])) if logs else (),
-        training=evidence.training(judged.curve, judged.restarts),
-        checkpoints=evidence.checkpoints(from_json(Listed, c) for f in found.checkpoints for c in f["all"]),
+        figures=extracts.figures(from_json(Costs, logs[0]["recovery"])) if logs else (),
+        training=extracts.training(judged.curve, judged.restarts),
+        checkpoints=extracts.checkpoints(from_json(Listed, c) for f in found.checkpoints for c in f["all"]),
     )
 
 
 def _check(name: str, phase: str, result: Result, judged: Continuity | None = None) -> Check:
-    shown, parts = evidence.measurements(result), evidence.inner_checks(judged)
+    shown, parts = extracts.measurements(result), extracts.inner_checks(judged)
     return Check(name, result["status"], result["reason"], phase, result.get("hint"), None, shown, parts)
 
 
