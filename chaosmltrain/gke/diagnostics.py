@@ -6,15 +6,7 @@ from typing import Any, NamedTuple
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
 from chaosmltrain.k8s.client.api import NAMESPACES, PODS, Cluster
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    dig,
-    is_deleting,
-    is_finished,
-    is_ready,
-    labels_of,
-    name_of,
-)
+from chaosmltrain.k8s.client.objects import Object, dig, is_live, is_ready, labels_of, name_of
 from chaosmltrain.k8s.workloads.finding import Workload
 from chaosmltrain.k8s.workloads.health import assess
 
@@ -57,7 +49,7 @@ def find_label(workload: Workload) -> str | None:
     return "namespace" if labels_of(namespace).get(_LABEL) == "true" else None
 
 
-def installation_findings(found: Installation) -> Iterator[tuple[str, str]]:
+def _installation_findings(found: Installation) -> Iterator[tuple[str, str]]:
     if found.managed and _numbers(found.version) < _numbers(_FIRST_MANAGED):
         has = found.version or "an unknown version"
         yield "version", f"the managed set-up needs GKE {_FIRST_MANAGED} or later, and the cluster has {has}"
@@ -96,9 +88,9 @@ def judge_diagnostics(
     labelled: str | None,
     allow: Sequence[str],
 ) -> Result:
-    live = [pod for pod in pods if not is_finished(pod) and not is_deleting(pod)]
+    live = [pod for pod in pods if is_live(pod)]
     bare = sorted(name_of(pod) for pod in live if not _is_injected(pod))
-    reasons = dict(installation_findings(found))
+    reasons = dict(_installation_findings(found))
     if workload.kind and (workload.kind.runs_as or workload.kind.name) not in _KINDS:
         reasons["kind"] = f"the webhook serves only a {listed(_KINDS, ' or ')}"
     if not labelled:
@@ -131,6 +123,5 @@ def judge_diagnostics(
 def is_final(verdict: Result) -> bool:
     """Waiting helps only a part that is starting, and a workload that is not yet whole."""
     held = {finding["check"] for finding in verdict["findings"] if not finding["allowed"]}
-    return verdict["phase"] in ("succeeded", "failed") or bool(
-        held & {"version", "kind", "label", "injected"}
-    )
+    lasting = held & {"version", "kind", "label", "injected"}
+    return bool(lasting) or verdict["phase"] in ("succeeded", "failed")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
 from chaosmltrain.compute.groups import Member, read_members
 from chaosmltrain.gke.pools import Pool, pool_selector
@@ -13,22 +12,20 @@ from chaosmltrain.k8s.workloads.nodes import is_cordoned, is_node_ready, is_spot
 
 _INSTANCE_ID = "container.googleapis.com/instance_id"
 
+# By name: each machine's Node, and a clause on why it is not up, if it is not.
+Machines = dict[str, tuple[Object | None, str | None]]
+
 
 def boot_of(node: Object) -> dict[str, Any]:
     """Tells a node from its replacement, which has the same name."""
     return {"uid": uid_of(node), "boot_id": dig(node, "status", "nodeInfo", "bootID")}
 
 
-def machine_troubles(
-    access: Access, cluster: Cluster, pool: Pool, preempted: Sequence[dict[str, Any]] = ()
-) -> dict[str, tuple[Object | None, str | None]]:
-    """By name: each machine's Node, and a clause on why it is not up, if it is not."""
+def machine_troubles(cluster: Cluster, pool: Pool, preempted: Sequence[dict[str, Any]] = ()) -> Machines:
     nodes = {name_of(node): node for node in list_nodes(cluster, pool_selector(pool.name))}
-    members = {member.name: member for group in pool.groups for member in read_members(access, group.ref)}
+    members = {each.name: each for group in pool.groups for each in read_members(pool.api.access, group.ref)}
     names = nodes if pool.autopilot else members
-    return {
-        name: (nodes.get(name), _trouble(members.get(name), nodes.get(name), preempted)) for name in names
-    }
+    return {n: (nodes.get(n), _trouble(members.get(n), nodes.get(n), preempted)) for n in names}
 
 
 def _trouble(member: Member | None, node: Object | None, preempted: Sequence[dict[str, Any]]) -> str | None:
@@ -43,9 +40,7 @@ def _trouble(member: Member | None, node: Object | None, preempted: Sequence[dic
     return None if is_node_ready(node) else "is not Ready"
 
 
-def judge_pool(
-    pool: Pool, machines: dict[str, tuple[Object | None, str | None]], min_ready: int | None
-) -> Result:
+def judge_pool(pool: Pool, machines: Machines, min_ready: int | None) -> Result:
     troubles = {
         name: trouble or "is cordoned"
         for name, (node, trouble) in machines.items()

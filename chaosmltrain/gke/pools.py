@@ -2,9 +2,9 @@
 
 import re
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from chaosmltrain.activity.access import Access
@@ -18,13 +18,16 @@ from chaosmltrain.gcp.settings import resource_name
 from chaosmltrain.k8s.workloads.nodes import POOL_LABEL
 
 _UPDATE = "container.clusters.update"
+_LIST = "container.operations.list"
 _BUSY = re.compile(r"incompatible operation|ALREADY_HAS_OPERATION|try again once it is done", re.IGNORECASE)
 _BUSY_POLL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class Pool:
-    cluster_path: str
+    """A node pool as it was when read."""
+
+    api: "PoolApi"
     # New when a cluster is rebuilt under the same name.
     cluster_id: str
     autopilot: bool
@@ -34,11 +37,7 @@ class Pool:
 
     @property
     def name(self) -> str:
-        return str(self.message.name)
-
-    @property
-    def path(self) -> str:
-        return f"{self.cluster_path}/nodePools/{self.name}"
+        return self.api.name
 
     @property
     def status(self) -> str:
@@ -70,105 +69,83 @@ def named_cluster(access: Access) -> str:
     )
 
 
-def read_pool(access: Access, path: str, name: str) -> Pool:
-    cluster = get_cluster(path, access)
-    found = next((pool for pool in cluster.node_pools if pool.name == name), None)
-    if found is None:
-        there = ", ".join(pool.name for pool in cluster.node_pools) or "none"
-        raise Missing(f"The GKE cluster {cluster.name} has no node pool {name!r}; it has {there}.")
-    # Autopilot hides its VMs and groups from Compute Engine's API.
-    urls = [] if cluster.autopilot.enabled else found.instance_group_urls
-    try:
-        groups = [read_group(access, GroupRef.parse(url)) for url in urls]
-    except Missing as error:
-        # To an undo, `Missing` means that the pool itself is gone.
-        raise Problem(str(error)) from None
-    return Pool(path, cluster.id, cluster.autopilot.enabled, found, groups)
+@dataclass(frozen=True)
+class PoolApi:
+    access: Access
+    # projects/P/locations/L/clusters/C
+    cluster: str
+    name: str
 
-
-def set_size(access: Access, pool: Pool, size: int, deadline: Deadline) -> None:
-    """`size` is for each zone."""
-    request = {"name": pool.path, "node_count": size}
-    _change(
-        access, pool, "resize", lambda: cluster_manager(access).set_node_pool_size(request, **ONCE), deadline
-    )
-
-
-def set_autoscaling(access: Access, pool: Pool, settings: dict[str, Any], deadline: Deadline) -> None:
-    request = {"name": pool.path, "autoscaling": settings}
-    manager = cluster_manager(access)
-    _change(access, pool, "update", lambda: manager.set_node_pool_autoscaling(request, **ONCE), deadline)
-
-
-def _change(access: Access, pool: Pool, verb: str, send: Callable[[], Any], deadline: Deadline) -> None:
-    """GKE has no request ids, but these changes set absolute values, so they are safe to repeat."""
-    for _ in deadline.polls("the cluster's other operation to end", _BUSY_POLL_SECONDS):
+    def read(self) -> Pool:
+        cluster = get_cluster(self.cluster, self.access)
+        found = next((pool for pool in cluster.node_pools if pool.name == self.name), None)
+        if found is None:
+            there = ", ".join(pool.name for pool in cluster.node_pools) or "none"
+            raise Missing(f"The GKE cluster {cluster.name} has no node pool {self.name!r}; it has {there}.")
+        # Autopilot hides its VMs and groups from Compute Engine's API.
+        urls = [] if cluster.autopilot.enabled else found.instance_group_urls
         try:
-            begun = call(f"{verb} the node pool {pool.name}", send, _UPDATE)
-        except Problem as error:
-            if not _BUSY.search(str(error)) or not deadline.remaining:
-                raise
-        else:
-            _await(
-                access, pool.cluster_path, begun.name, f"the {verb} of the node pool {pool.name}", deadline
-            )
-            return
-    raise Problem(f"Cannot {verb} the node pool {pool.name}: the cluster stayed busy with another operation.")
+            groups = [read_group(self.access, GroupRef.parse(url)) for url in urls]
+        except Missing as error:
+            # To an undo, `Missing` means that the pool itself is gone.
+            raise Problem(str(error)) from None
+        return Pool(self, cluster.id, cluster.autopilot.enabled, found, groups)
+
+    def set_size(self, size: int, deadline: Deadline) -> None:
+        """`size` is for each zone."""
+        self._change("resize", "set_node_pool_size", deadline, node_count=size)
+
+    def set_autoscaling(self, settings: dict[str, Any], deadline: Deadline) -> None:
+        self._change("update", "set_node_pool_autoscaling", deadline, autoscaling=settings)
+
+    def running_operations(self) -> list[str]:
+        location, _, cluster = self.cluster.rpartition("/clusters/")
+        found = self._call("list the cluster's operations", "list_operations", _LIST, parent=location)
+        # A link has the project's number, not its id. Some changes of a pool link to its cluster.
+        own = (f"/clusters/{cluster}", f"/clusters/{cluster}/nodePools/{self.name}")
+        return [op.name for op in found.operations if not _is_done(op) and op.target_link.endswith(own)]
+
+    def await_quiet(self, deadline: Deadline) -> None:
+        """A change that is still under way, perhaps one whose reply was lost, would overtake its own undo."""
+
+        def look() -> Progress:
+            running = self.running_operations()
+            return Progress(not running, detail=", ".join(running))
+
+        await_operation(f"the operations on the node pool {self.name}", look, deadline)
+
+    def require_permissions(self) -> None:
+        """GKE has no call that tests them, but it denies a request before it looks for the target."""
+        nothing = f"no-such-{secrets.token_hex(8)}"
+        request = {"name": f"{self.cluster}/nodePools/{nothing}", "node_count": 1}
+        with suppress(Missing):
+            self._call(f"resize the node pool {self.name}", "set_node_pool_size", _UPDATE, **request)
+        with suppress(Missing):
+            self._progress(f"operation-{nothing}", "the cluster's operations")
+
+    def _call(self, what: str, method: str, permission: str, **request: Any) -> Any:
+        return call(what, lambda: getattr(cluster_manager(self.access), method)(request, **ONCE), permission)
+
+    def _change(self, verb: str, method: str, deadline: Deadline, **values: Any) -> None:
+        """GKE has no request ids, but these changes set absolute values, so they are safe to repeat."""
+        pool, path = f"the node pool {self.name}", f"{self.cluster}/nodePools/{self.name}"
+        for _ in deadline.polls("the cluster's other operation to end", _BUSY_POLL_SECONDS):
+            try:
+                begun = self._call(f"{verb} {pool}", method, _UPDATE, name=path, **values)
+            except Problem as error:
+                if not _BUSY.search(str(error)) or not deadline.remaining:
+                    raise
+            else:
+                what = f"the {verb} of {pool}"
+                return await_operation(what, partial(self._progress, begun.name, what), deadline)
+        raise Problem(f"Cannot {verb} {pool}: the cluster stayed busy with another operation.")
+
+    def _progress(self, operation: str, what: str) -> Progress:
+        name = f"{self.cluster.rpartition('/clusters/')[0]}/operations/{operation}"
+        found = self._call(f"follow {what}", "get_operation", "container.operations.get", name=name)
+        error = found.error.message or (f"code {found.error.code}" if found.error.code else None)
+        return Progress(_is_done(found), error, found.detail)
 
 
-def _location_of(cluster: str) -> str:
-    return cluster.rpartition("/clusters/")[0]
-
-
-def _await(access: Access, cluster: str, operation: str, what: str, deadline: Deadline) -> None:
-    await_operation(what, lambda: _progress(access, cluster, operation, what), deadline)
-
-
-def _progress(access: Access, cluster: str, operation: str, what: str) -> Progress:
-    name = f"{_location_of(cluster)}/operations/{operation}"
-    found = call(
-        f"follow {what}",
-        lambda: cluster_manager(access).get_operation(name=name, **ONCE),
-        "container.operations.get",
-    )
-    error = found.error.message or (f"code {found.error.code}" if found.error.code else None)
-    return Progress(found.status == type(found).Status.DONE, error, found.detail)
-
-
-def running_operations(access: Access, cluster: str, pool: str) -> list[str]:
-    found = call(
-        "list the cluster's operations",
-        lambda: cluster_manager(access).list_operations({"parent": _location_of(cluster)}, **ONCE),
-        "container.operations.list",
-    ).operations
-    # A link has the project's number, not its id. Some changes of a pool link to its cluster.
-    own = f"/clusters/{cluster.rpartition('/')[2]}"
-    return [
-        each.name
-        for each in found
-        if each.status != type(each).Status.DONE
-        and each.target_link.endswith((own, f"{own}/nodePools/{pool}"))
-    ]
-
-
-def await_quiet(access: Access, cluster: str, pool: str, deadline: Deadline) -> None:
-    """A change that is still under way, perhaps one whose reply was lost, would overtake its own undo."""
-
-    def look() -> Progress:
-        running = running_operations(access, cluster, pool)
-        return Progress(not running, detail=", ".join(running))
-
-    await_operation(f"the operations on the node pool {pool}", look, deadline)
-
-
-def require_permissions(access: Access, pool: Pool) -> None:
-    """GKE has no call that tests them, but it denies a request before it looks for the target."""
-    nothing = f"no-such-{secrets.token_hex(8)}"
-    request = {"name": f"{pool.cluster_path}/nodePools/{nothing}", "node_count": 1}
-    manager = cluster_manager(access)
-    with suppress(Missing):
-        call(
-            f"resize the node pool {pool.name}", lambda: manager.set_node_pool_size(request, **ONCE), _UPDATE
-        )
-    with suppress(Missing):
-        _progress(access, pool.cluster_path, f"operation-{nothing}", "the cluster's operations")
+def _is_done(operation: Any) -> bool:
+    return bool(operation.status == type(operation).Status.DONE)

@@ -1,5 +1,6 @@
 """Really preempt nodes through Compute Engine, and see that they are replaced."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from chaosmltrain.gke.health import boot_of
 from chaosmltrain.k8s.client.api import NODES
 from chaosmltrain.k8s.client.connection import reconnect
 from chaosmltrain.k8s.client.objects import Object, dig, is_finished, name_of
-from chaosmltrain.k8s.client.permissions import require_permissions
+from chaosmltrain.k8s.client.permissions import IDENTIFY, require_permissions
 from chaosmltrain.k8s.faults import strikes
 from chaosmltrain.k8s.faults.plans import Plan
 from chaosmltrain.k8s.workloads.nodes import is_node_ready
@@ -28,40 +29,26 @@ KIND = "gke.preemption"
 def preempt(injection: Injection, plan: Plan, timeout: float, restore: float) -> Result:
     access = injection.access
     vms = _vms_of(access, plan.nodes)
-    require_permissions(plan.cluster, [strikes.IDENTIFY])
+    require_permissions(plan.cluster, [IDENTIFY])
     for vm in vms:
         power.require_permissions(access, vm.ref, ["preempt"])
     power.require_operations(access, vms[0].ref.project, vms[0].ref.zone)
-    pods = [pod for pod in plan.pods if not is_finished(pod)]
-    what = _describe(plan, pods)
-    if injection.dry_run:
-        return injection.planned(" ".join([f"Would preempt {what}.", *plan.notes]), **plan.summary(pods))
+    plan = replace(plan, pods=[pod for pod in plan.pods if not is_finished(pod)])
 
-    with strikes.striking(injection, plan):
-        deadline = Deadline(timeout)
-        pods = _occupants_now(plan)
-        what = _describe(plan, pods)
-        begun = [_send(injection, plan, access, *pair, restore) for pair in zip(plan.nodes, vms, strict=True)]
+    def power_off(deadline: Deadline) -> list[Object]:
+        # Nothing cordons the nodes, so pods may have come and gone since the plan.
+        pods = [pod for pod in strikes.occupants_now(plan) if not is_finished(pod)]
+        if plan.hit(pods) is False:
+            raise Problem(f"Nothing was preempted: the training has left {listed(plan.node_names)}.")
+        begun = [_send(injection, plan, *pair, restore) for pair in zip(plan.nodes, vms, strict=True)]
         power.await_down(access, vms, begun, deadline)
-        seconds = deadline.elapsed
-        strikes.mark_gone(injection, plan, pods)
-        reason = " ".join([f"Preempted {what} in {seconds:.1f} s.", *plan.notes])
-        return injection.landed(reason, plan.hit(pods), seconds_to_exit=seconds, **plan.summary(pods))
+        return pods
+
+    how = f"{listed(plan.node_names)} through Compute Engine, ending"
+    return strikes.strike(injection, plan, power_off, (f"Would preempt {how}", f"Preempted {how}"), timeout)
 
 
-def _describe(plan: Plan, pods: list[Object]) -> str:
-    return f"{listed(plan.node_names)} through Compute Engine, ending {strikes.describe_pods(plan, pods)}"
-
-
-def _occupants_now(plan: Plan) -> list[Object]:
-    """Nothing cordons the nodes, so pods may have come and gone since the plan."""
-    pods = [pod for pod in strikes.occupants_now(plan) if not is_finished(pod)]
-    if plan.hit(pods) is False:
-        raise Problem(f"Nothing was preempted: the training has left {listed(plan.node_names)}.")
-    return pods
-
-
-def _vms_of(access: Access, nodes: list[Object]) -> list[Vm]:
+def _vms_of(access: Access, nodes: Sequence[Object]) -> list[Vm]:
     """A label can lie, so the VM itself must say that it is Spot or preemptible."""
     refs = []
     for node in nodes:
@@ -86,12 +73,10 @@ def _refusal(vm: Vm) -> str | None:
     return why_not_preemptible(vm) or (None if vm.created_by else f"no group would replace {vm.name}")
 
 
-def _send(
-    injection: Injection, plan: Plan, access: Access, node: Object, vm: Vm, restore: float
-) -> api.ZoneOperation:
+def _send(injection: Injection, plan: Plan, node: Object, vm: Vm, restore: float) -> api.ZoneOperation:
     data: dict[str, Any] = {
         "cluster": plan.cluster.identity,
-        "endpoint": settings.endpoint(access, "compute"),
+        "endpoint": settings.endpoint(injection.access, "compute"),
         "node": name_of(node),
         "boot": boot_of(node),
         "vm": asdict(vm.ref),
@@ -102,7 +87,7 @@ def _send(
     }
     injection.record(KIND, f"preempted {name_of(node)}", data)
     try:
-        begun = power.send(access, "preempt", vm.ref, data["request_id"])
+        begun = power.send(injection.access, "preempt", vm.ref, data["request_id"])
         data["operation"] = begun.name
     except calls.Refused:
         data["operation"] = None
@@ -160,6 +145,5 @@ def _group_trouble(access: Access, ref: VmRef, group: str) -> str:
     member = next((each for each in members if each.name == ref.name), None)
     if member is None or member.action == "DELETING":
         return ""
-    return member.error or (
-        "its Node is not Ready" if member.ready else f"its VM is {member.status or 'absent'}"
-    )
+    state = "its Node is not Ready" if member.ready else f"its VM is {member.status or 'absent'}"
+    return member.error or state

@@ -6,7 +6,7 @@ from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.gcp.gke_access import get_cluster
 from chaosmltrain.gke import diagnostics
 from chaosmltrain.gke.health import judge_pool, machine_troubles
-from chaosmltrain.gke.pools import named_cluster, read_pool
+from chaosmltrain.gke.pools import PoolApi, named_cluster
 from chaosmltrain.gke.preemption import preempted_boots
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName
@@ -19,10 +19,7 @@ __all__ = ["ml_diagnostics_ready", "node_pool_health"]
 
 @probe
 def node_pool_health(
-    context: Context,
-    node_pool: str,
-    min_ready: Whole | None = None,
-    timeout: Seconds = 0,
+    context: Context, node_pool: str, min_ready: Whole | None = None, timeout: Seconds = 0
 ) -> Result:
     """Is the pool running, with all its nodes able to take pods? Waits up to `timeout` for that.
 
@@ -33,11 +30,11 @@ def node_pool_health(
     and `autoscaling` (its settings, or null).
     """
     run, access = context
-    path, cluster = named_cluster(access), connect(access)
+    api, cluster = PoolApi(access, named_cluster(access), node_pool), connect(access)
 
     def look() -> Result:
-        pool = read_pool(access, path, node_pool)
-        return judge_pool(pool, machine_troubles(access, cluster, pool, preempted_boots(run)), min_ready)
+        pool = api.read()
+        return judge_pool(pool, machine_troubles(cluster, pool, preempted_boots(run)), min_ready)
 
     return await_result(look, timeout)
 
@@ -69,9 +66,7 @@ def ml_diagnostics_ready(
     found = find_workload(cluster, ns, workload)
 
     def look() -> Result:
-        now, installation = found.reread(), diagnostics.read_installation(gke, cluster, cert_manager_ns)
-        return diagnostics.judge_diagnostics(
-            installation, now, now.pods(), diagnostics.find_label(now), allow
-        )
+        now, installed = found.reread(), diagnostics.read_installation(gke, cluster, cert_manager_ns)
+        return diagnostics.judge_diagnostics(installed, now, now.pods(), diagnostics.find_label(now), allow)
 
     return await_result(look, timeout, diagnostics.is_final)

@@ -5,42 +5,30 @@ The target is `workload`, such as "jobset/llm-7b", or the pods that `label_selec
 makes the pick repeatable.
 """
 
-from chaosmltrain.activity.arguments import Amount, Count, Percent, Seconds, Whole
+from chaosmltrain.activity.arguments import Amount, Count, Seconds
 from chaosmltrain.activity.results import Result
-from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.connection import connect
-from chaosmltrain.k8s.client.names import Image, LabelValue, Namespace, Selector, WorkloadName
+from chaosmltrain.k8s.client.names import Image
 from chaosmltrain.k8s.faults import partitions, stress, strikes
-from chaosmltrain.k8s.faults.guards import DEFAULT_MAX_NODES, Limits
-from chaosmltrain.k8s.faults.partitions import Addresses
-from chaosmltrain.k8s.faults.plans import Target, plan_nodes, plan_pods, plan_stress
-from chaosmltrain.k8s.faults.stress import Stressed
+from chaosmltrain.k8s.faults.plans import plan_nodes, plan_pods, plan_stress
+from chaosmltrain.k8s.faults.targets import Limits, Target, targeted_fault
 from chaosmltrain.k8s.faults.timed_containers import Span
 
 __all__ = ["drain_nodes", "kill_workers", "partition_workers", "simulate_preemption", "stress_nodes"]
 
+_ABOUT_NODES = ("node_selector", "allow_on_demand", "allow_shared_nodes")
 
-@fault_action
+
+@targeted_fault()
 def drain_nodes(
     injection: Injection,
-    workload: WorkloadName | None = None,
-    ns: Namespace = "default",
+    target: Target,
+    limits: Limits,
     timeout: Seconds = 300,
     *,
-    label_selector: Selector | None = None,
-    node_selector: Selector | None = None,
-    role: LabelValue | None = None,
-    rank: Whole | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    seed: Whole | None = None,
     grace_period: Seconds | None = None,
     duration: Seconds | None = None,
-    max_nodes: Count = DEFAULT_MAX_NODES,
-    allow_on_demand: bool = False,
-    allow_shared_nodes: bool = False,
-    allow_no_restart: bool = False,
-    allow_ownerless: bool = False,
 ) -> Result:
     """Cordon Spot nodes under the workload and evict their pods, as an upgrade or a scale-down does.
 
@@ -56,33 +44,19 @@ def drain_nodes(
     Returns `hit`, `nodes`, `pods` (all that were evicted), `workers` (the workload's among them),
     `left_alone` (why, by pod), `notes` and `seconds_to_exit`.
     """
-    target = Target(workload, ns, label_selector, node_selector, role, rank, count, percent, seed)
-    limits = Limits(max_nodes, allow_on_demand, allow_shared_nodes, allow_no_restart, allow_ownerless)
     plan = plan_nodes(connect(injection.access), target, limits)
-    return strikes.drain(injection, plan, timeout=timeout, grace_period=grace_period, duration=duration)
+    return strikes.drain(injection, plan, timeout, grace_period, duration)
 
 
-@fault_action
+@targeted_fault()
 def simulate_preemption(
     injection: Injection,
-    workload: WorkloadName | None = None,
-    ns: Namespace = "default",
+    target: Target,
+    limits: Limits,
     timeout: Seconds = 300,
     *,
-    label_selector: Selector | None = None,
-    node_selector: Selector | None = None,
-    role: LabelValue | None = None,
-    rank: Whole | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    seed: Whole | None = None,
     grace_period: Seconds = 15,
     duration: Seconds | None = None,
-    max_nodes: Count = DEFAULT_MAX_NODES,
-    allow_on_demand: bool = False,
-    allow_shared_nodes: bool = False,
-    allow_no_restart: bool = False,
-    allow_ownerless: bool = False,
 ) -> Result:
     """Do to the pods of Spot nodes what a preemption does, with no cloud permission.
 
@@ -93,29 +67,13 @@ def simulate_preemption(
     Returns `hit`, `nodes`, `pods` (all that were ended), `workers` (the workload's among them), `left_alone`
     (why, by pod), `notes` and `seconds_to_exit`.
     """
-    target = Target(workload, ns, label_selector, node_selector, role, rank, count, percent, seed)
-    limits = Limits(max_nodes, allow_on_demand, allow_shared_nodes, allow_no_restart, allow_ownerless)
     plan = plan_nodes(connect(injection.access), target, limits)
-    return strikes.preempt(injection, plan, timeout=timeout, grace_period=grace_period, duration=duration)
+    return strikes.preempt(injection, plan, timeout, grace_period, duration)
 
 
-@fault_action
+@targeted_fault(without=_ABOUT_NODES)
 def kill_workers(
-    injection: Injection,
-    workload: WorkloadName | None = None,
-    ns: Namespace = "default",
-    timeout: Seconds = 300,
-    *,
-    label_selector: Selector | None = None,
-    role: LabelValue | None = None,
-    rank: Whole | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    seed: Whole | None = None,
-    grace_period: Seconds = 0,
-    max_nodes: Count = DEFAULT_MAX_NODES,
-    allow_no_restart: bool = False,
-    allow_ownerless: bool = False,
+    injection: Injection, target: Target, limits: Limits, timeout: Seconds = 300, *, grace_period: Seconds = 0
 ) -> Result:
     """Delete pods of the workload, on any kind of node, and wait up to `timeout` for their processes to end.
 
@@ -129,31 +87,20 @@ def kill_workers(
     Returns `hit`, `nodes` (where the pods ran), `pods`, `workers` (the same pods), `left_alone`, `notes` and
     `seconds_to_exit`.
     """
-    target = Target(workload, ns, label_selector, None, role, rank, count, percent, seed)
-    limits = Limits(max_nodes, allow_no_restart=allow_no_restart, allow_ownerless=allow_ownerless)
     plan = plan_pods(connect(injection.access), target, limits)
-    return strikes.kill(injection, plan, timeout=timeout, grace_period=grace_period)
+    return strikes.kill(injection, plan, timeout, grace_period)
 
 
-@fault_action
+@targeted_fault(without=_ABOUT_NODES)
 def partition_workers(
     injection: Injection,
-    workload: WorkloadName | None = None,
-    ns: Namespace = "default",
+    target: Target,
+    limits: Limits,
     timeout: Seconds = 300,
     *,
-    label_selector: Selector | None = None,
-    role: LabelValue | None = None,
-    rank: Whole | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    seed: Whole | None = None,
-    addresses: Addresses | None = None,
+    addresses: partitions.Addresses | None = None,
     duration: Span = 60,
     image: Image | None = None,
-    max_nodes: Count = DEFAULT_MAX_NODES,
-    allow_no_restart: bool = False,
-    allow_ownerless: bool = False,
 ) -> Result:
     """Drop all packets between the chosen pods and the workload's other pods, so that both sides hang.
 
@@ -171,38 +118,23 @@ def partition_workers(
     Returns `hit`, `nodes`, `pods` (those cut off), `workers` (the same pods), `addresses`, `packets_dropped`
     (by then), `left_alone` and `notes`.
     """
-    target = Target(workload, ns, label_selector, None, role, rank, count, percent, seed)
-    limits = Limits(max_nodes, allow_no_restart=allow_no_restart, allow_ownerless=allow_ownerless)
     plan = plan_pods(connect(injection.access), target, limits)
-    image = image or partitions.DEFAULT_IMAGE
-    return partitions.partition(injection, plan, addresses, image=image, duration=duration, timeout=timeout)
+    return partitions.partition(injection, plan, addresses, image or partitions.IMAGE, duration, timeout)
 
 
-@fault_action
+@targeted_fault()
 def stress_nodes(
     injection: Injection,
-    workload: WorkloadName | None = None,
-    ns: Namespace = "default",
+    target: Target,
+    limits: Limits,
     timeout: Seconds = 300,
     *,
-    label_selector: Selector | None = None,
-    node_selector: Selector | None = None,
-    role: LabelValue | None = None,
-    rank: Whole | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    seed: Whole | None = None,
-    resource: Stressed = "cpu",
+    resource: stress.Stressed = "cpu",
     cores: Count | None = None,
     size_mib: Count | None = None,
     cpu_request: Amount = 0,
     duration: Span = 60,
     image: Image | None = None,
-    max_nodes: Count = DEFAULT_MAX_NODES,
-    allow_on_demand: bool = False,
-    allow_shared_nodes: bool = False,
-    allow_no_restart: bool = False,
-    allow_ownerless: bool = False,
 ) -> Result:
     """Load the `resource` "cpu", "memory" or "disk" of Spot nodes under the workload, as a neighbour might.
 
@@ -224,8 +156,5 @@ def stress_nodes(
     `resource`, `loads` (`cores` and `size_mib`, by node) and `notes`.
     """
     load = stress.Load(resource, cores, size_mib, cpu_request)
-    target = Target(workload, ns, label_selector, node_selector, role, rank, count, percent, seed)
-    limits = Limits(max_nodes, allow_on_demand, allow_shared_nodes, allow_no_restart, allow_ownerless)
     plan = plan_stress(connect(injection.access), target, limits, may_kill=resource == "memory")
-    image = image or stress.DEFAULT_IMAGE
-    return stress.stress(injection, plan, load, image=image, duration=duration, timeout=timeout)
+    return stress.stress(injection, plan, load, image or stress.IMAGE, duration, timeout)

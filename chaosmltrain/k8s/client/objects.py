@@ -35,15 +35,20 @@ def labels_of(item: Object) -> dict[str, str]:
     return item["metadata"].get("labels") or {}
 
 
+def number_in(pod: Object, key: str) -> int | None:
+    """The number in a pod's label, or else in its annotation."""
+    value = str(labels_of(pod).get(key) or dig(pod, "metadata", "annotations", key))
+    return int(value) if value.isdecimal() else None
+
+
 def condition(item: Object, kind: str, status: str = "True") -> Object | None:
     conditions = dig(item, "status", "conditions", default=[])
     return next((c for c in conditions if (c.get("type"), c.get("status")) == (kind, status)), None)
 
 
 def controller_of(item: Object) -> Object | None:
-    return next(
-        (o for o in dig(item, "metadata", "ownerReferences", default=[]) if o.get("controller")), None
-    )
+    owners = dig(item, "metadata", "ownerReferences", default=[])
+    return next((owner for owner in owners if owner.get("controller")), None)
 
 
 def is_deleting(item: Object) -> bool:
@@ -58,6 +63,10 @@ def is_finished(pod: Object) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 
 
+def is_live(pod: Object) -> bool:
+    return not is_finished(pod) and not is_deleting(pod)
+
+
 def is_running(pod: Object) -> bool:
     return dig(pod, "status", "phase") == "Running" and not is_deleting(pod)
 
@@ -66,10 +75,14 @@ def is_ready(pod: Object) -> bool:
     return is_running(pod) and condition(pod, "Ready") is not None
 
 
+def statuses_of(pod: Object, *others: str) -> dict[str, Object]:
+    """By container. `others` are lists to read first, such as "initContainerStatuses"."""
+    lists = (dig(pod, "status", key, default=[]) for key in (*others, "containerStatuses"))
+    return {status["name"]: status for statuses in lists for status in statuses}
+
+
 def container_restarts(pod: Object) -> int:
-    return sum(
-        status.get("restartCount", 0) for status in dig(pod, "status", "containerStatuses", default=[])
-    )
+    return sum(status.get("restartCount", 0) for status in statuses_of(pod).values())
 
 
 def _asks_for_accelerator(container: Object) -> bool:
@@ -79,9 +92,8 @@ def _asks_for_accelerator(container: Object) -> bool:
 
 def uses_accelerator(pod: Object) -> bool:
     # A resource claim is how dynamic resource allocation hands out devices.
-    return bool(pod["spec"].get("resourceClaims")) or any(
-        map(_asks_for_accelerator, pod["spec"]["containers"])
-    )
+    spec = pod["spec"]
+    return bool(spec.get("resourceClaims")) or any(map(_asks_for_accelerator, spec["containers"]))
 
 
 def main_container(pod: Object) -> str:
@@ -108,13 +120,10 @@ class Lifetime(NamedTuple):
 def lifetimes(pod: Object, container: str | None = None) -> list[Lifetime]:
     """The starts of a container that the pod's status still tells of: two at most, the older first."""
     container = container or main_container(pod)
-    found = {}
-    for status in dig(pod, "status", "containerStatuses", default=[]):
-        for key in ("lastState", "state") if status["name"] == container else ():
-            state = dig(status, key, "running") or dig(status, key, "terminated") or {}
-            identity = state.get("containerID") or (key == "state" and status.get("containerID"))
-            if identity and state.get("startedAt"):
-                found[identity] = Lifetime(
-                    identity, container, state["startedAt"], state.get("finishedAt"), key == "lastState"
-                )
+    status, found = statuses_of(pod).get(container, {}), {}
+    for key, previous in (("lastState", True), ("state", False)):
+        state = dig(status, key, "running") or dig(status, key, "terminated") or {}
+        identity = state.get("containerID") or (None if previous else status.get("containerID"))
+        if identity and (started := state.get("startedAt")):
+            found[identity] = Lifetime(identity, container, started, state.get("finishedAt"), previous)
     return list(found.values())

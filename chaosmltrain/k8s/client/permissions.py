@@ -22,13 +22,13 @@ class Permission(NamedTuple):
         return " ".join(filter(None, [self.verb, self.resource, self.name, self.ns and f"in {self.ns}"]))
 
 
+# Undo records name the cluster by this namespace's UID.
+IDENTIFY = Permission("get", "namespaces", "kube-system", "kube-system")
+
+
 def on_pods(pods: Iterable[Object], *needs: tuple[str, str]) -> list[Permission]:
     """Each verb and resource, in each namespace that holds one of the pods."""
-    return [
-        Permission(verb, resource, ns)
-        for ns in sorted(set(map(namespace_of, pods)))
-        for verb, resource in needs
-    ]
+    return [Permission(*need, ns) for ns in sorted(set(map(namespace_of, pods))) for need in needs]
 
 
 def require_permissions(cluster: Cluster, needs: Iterable[Permission]) -> None:

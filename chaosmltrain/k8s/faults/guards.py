@@ -6,35 +6,15 @@ from dataclasses import dataclass, field
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import counted, listed
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import ApiError, Cluster, Resource
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    controller_of,
-    dig,
-    full_name,
-    is_finished,
-    labels_of,
-    name_of,
-    namespace_of,
-    uid_of,
-    uses_accelerator,
-)
+from chaosmltrain.k8s.client.objects import Object, dig, full_name, is_finished, name_of, uid_of
+from chaosmltrain.k8s.faults.targets import Limits
 from chaosmltrain.k8s.workloads.finding import Workload, owner_names, owners_of
 from chaosmltrain.k8s.workloads.kinds.model import Loss
 from chaosmltrain.k8s.workloads.nodes import is_spot
 
-DEFAULT_MAX_NODES = 3
-
 _DAEMONSETS = Resource("apps/v1", "daemonsets")
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_nodes: int = DEFAULT_MAX_NODES
-    allow_on_demand: bool = False
-    allow_shared_nodes: bool = False
-    allow_no_restart: bool = False
-    allow_ownerless: bool = False
 
 
 @dataclass
@@ -52,7 +32,7 @@ class Occupants:
 def sort_occupants(cluster: Cluster, pods: Sequence[Object]) -> Occupants:
     found = Occupants()
     for pod in pods:
-        owner = controller_of(pod)
+        owner = objects.controller_of(pod)
         daemon = owner is not None and owner["kind"] == "DaemonSet"
         if dig(pod, "metadata", "annotations", "kubernetes.io/config.mirror") is not None:
             found.left_alone[full_name(pod)] = "it is a mirror pod"
@@ -61,7 +41,7 @@ def sort_occupants(cluster: Cluster, pods: Sequence[Object]) -> Occupants:
         elif is_runner(pod):
             found.left_alone[full_name(pod)] = "it runs this experiment"
             found.has_runner = True
-        elif owner and daemon and _daemonset_exists(cluster, namespace_of(pod), owner["name"]):
+        elif owner and daemon and _daemonset_exists(cluster, objects.namespace_of(pod), owner["name"]):
             found.left_alone[full_name(pod)] = "a DaemonSet runs it"
         else:
             found.to_remove.append(pod)
@@ -83,9 +63,9 @@ def is_runner(pod: Object) -> bool:
 
 
 def _job_of(pod: Object) -> tuple[str, str]:
-    named = [name for _, name in owner_names(pod)]
-    owner = labels_of(pod).get("ray.io/cluster") or dig(controller_of(pod), "name") or name_of(pod)
-    return namespace_of(pod), named[0] if named else owner
+    named = (name for _, name in owner_names(pod))
+    owner = objects.labels_of(pod).get("ray.io/cluster") or dig(objects.controller_of(pod), "name")
+    return objects.namespace_of(pod), next(named, owner or name_of(pod))
 
 
 def spot_refusal(node: Object, limits: Limits) -> str | None:
@@ -108,8 +88,8 @@ def node_refusal(node: Object, occupants: Occupants, own: set[str] | None, limit
     if not limits.allow_shared_nodes:
         if occupants.has_runner or socket.gethostname() == name:
             return f"{name} also runs this experiment (set `allow_shared_nodes`)"
-        accelerated = [pod for pod in occupants.to_remove if not is_finished(pod) and uses_accelerator(pod)]
-        others = [pod for pod in accelerated if uid_of(pod) not in (own or ())]
+        live = [pod for pod in occupants.to_remove if not is_finished(pod)]
+        others = [pod for pod in live if objects.uses_accelerator(pod) and uid_of(pod) not in (own or ())]
         # With no workload named, one job on the node is the one that is meant.
         if len(set(map(_job_of, others))) > (1 if own is None else 0):
             names = listed(map(full_name, others))
@@ -124,11 +104,9 @@ def require_within_cap(nodes: int, limits: Limits) -> None:
 
 
 def require_restart_left(
-    cluster: Cluster, workload: Workload | None, pods: Sequence[Object], loss: Loss, limits: Limits
+    cluster: Cluster, workload: Workload | None, pods: Sequence[Object], loss: Loss
 ) -> None:
     """Refuse a loss that would end a job for good: the workload, whose `pods` these are, or a bystander."""
-    if limits.allow_no_restart:
-        return
     own = set(map(uid_of, pods)) if workload and workload.kind else set()
     live = [pod for pod in loss.pods if not is_finished(pod)]
     others = owners_of(cluster, [pod for pod in live if uid_of(pod) not in own])

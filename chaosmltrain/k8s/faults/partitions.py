@@ -10,26 +10,19 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result, counted, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import PODS, Cluster, in_parallel
 from chaosmltrain.k8s.client.connection import reconnect
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    dig,
-    is_deleting,
-    is_finished,
-    main_container,
-    name_of,
-    namespace_of,
-    uid_of,
-)
-from chaosmltrain.k8s.client.permissions import on_pods, require_permissions
-from chaosmltrain.k8s.faults import scripts, timed_containers
+from chaosmltrain.k8s.client.objects import Object, dig, name_of, namespace_of, uid_of
+from chaosmltrain.k8s.client.permissions import IDENTIFY, on_pods, require_permissions
+from chaosmltrain.k8s.faults import scripts
+from chaosmltrain.k8s.faults import timed_containers as timed
 from chaosmltrain.k8s.faults.plans import Plan
-from chaosmltrain.k8s.faults.strikes import IDENTIFY, striking
+from chaosmltrain.k8s.faults.strikes import striking
 from chaosmltrain.k8s.faults.timed_containers import Sight, TimedContainer
 
 # Alpine with both back ends of iptables, as every k3s cluster runs it.
-DEFAULT_IMAGE = "docker.io/rancher/klipper-lb:v0.4.13"
+IMAGE = "docker.io/rancher/klipper-lb:v0.4.13"
 
 _PRIVILEGES = {
     "runAsUser": 0,
@@ -58,7 +51,6 @@ def partition(
     injection: Injection,
     plan: Plan,
     addresses: Sequence[str] | None,
-    *,
     image: str,
     duration: int,
     timeout: float,
@@ -68,39 +60,34 @@ def partition(
     far_side = listed(addresses) if addresses else counted(len(_peers(plan)), "peer")
     addresses = addresses or _addresses_of_peers(plan)
     require_permissions(plan.cluster, [IDENTIFY, *on_pods(plan.pods, *_NEEDS)])
-    suffix = timed_containers.unique_suffix(injection)
+    suffix = timed.unique_suffix(injection)
     container = _container(suffix, image, duration, addresses)
     in_parallel(lambda pod: _add(plan.cluster, pod, container, dry_run=True), plan.pods)
     what = f"{listed(sorted(map(name_of, plan.pods)))} off from {far_side} for {duration} s"
-    summary = {**plan.summary(), "addresses": addresses}
+    summary = {**plan.summary(plan.pods), "addresses": addresses}
     if injection.dry_run:
         return injection.planned(f"Would cut {what}.", **summary)
 
     with striking(injection, plan, ends_processes=False):
         deadline = Deadline(timeout)
         cuts = [_cut(injection, plan.cluster, pod, container, suffix) for pod in plan.pods]
-        reports = timed_containers.await_reports(
-            cuts, "the partition", deadline, lambda _, seen: bool(seen.report)
-        )
-        end = timed_containers.mark_in_effect(injection, reports, duration)
+        reports = timed.await_reports(cuts, "the partition", deadline, lambda seen: bool(seen.report))
+        end = timed.mark_in_effect(injection, reports, duration)
         dropped = sum(report.evidence for report in reports)
         if not dropped and not injection.allow_unconfirmed:
             dropped = _await_drops(cuts, deadline)
         reason = f"Cut {what}; {counted(dropped, 'packet')} dropped so far."
         outcome = injection.landed(reason, True if dropped else None, packets_dropped=dropped, **summary)
-        timed_containers.see_out(injection, cuts, "the partition", end, _lapse)
+        timed.see_out(injection, cuts, "the partition", end, _lapse)
         return outcome
 
 
 def _lapse(seen: Sight) -> str | None:
     """A worker that crashes takes the partition with it, which is an outcome like any other."""
     pod = seen.pod
-    if pod is None or is_finished(pod) or is_deleting(pod) or seen.exit_code is None:
+    if pod is None or not objects.is_live(pod) or seen.exit_code is None:
         return None
-    statuses = dig(pod, "status", "containerStatuses", default=[])
-    crashed = any(
-        each["name"] == main_container(pod) and dig(each, "state", "terminated") for each in statuses
-    )
+    crashed = dig(objects.statuses_of(pod), objects.main_container(pod), "state", "terminated")
     return None if crashed else seen.ending
 
 
@@ -146,9 +133,7 @@ def _add(cluster: Cluster, pod: Object, container: Object, dry_run: bool = False
         f"`kubectl label --overwrite namespace {ns} pod-security.kubernetes.io/enforce=privileged`."
     )
     patch = {"metadata": {"uid": uid_of(pod)}, "spec": {"ephemeralContainers": [container]}}
-    with timed_containers.admission_explained(
-        "the partition's container, which needs root and NET_ADMIN", advice
-    ):
+    with timed.admission_explained("the partition's container, which needs root and NET_ADMIN", advice):
         cluster.patch(PODS.path(ns, name, "ephemeralcontainers"), patch, strategic=True, dry_run=dry_run)
     return TimedContainer(cluster, ns, name, uid_of(pod), container["name"])
 
@@ -168,7 +153,7 @@ def _cut(
 
 
 def _await_drops(cuts: Sequence[TimedContainer], deadline: Deadline) -> int:
-    for _ in deadline.polls("the partition to drop a packet", timed_containers.POLL_SECONDS):
+    for _ in deadline.polls("the partition to drop a packet", timed.POLL_SECONDS):
         sights = in_parallel(TimedContainer.look, cuts)
         if dropped := sum(report.evidence for seen in sights if (report := seen.report)):
             return dropped
@@ -185,21 +170,16 @@ def heal(data: dict[str, Any], access: Access) -> str | None:
     cluster, suffix = reconnect(data["cluster"], access), data["suffix"]
     cut = TimedContainer(cluster, data["ns"], data["pod"], data["uid"], _name(suffix))
     healer: TimedContainer | None = None
-    for _ in Deadline(timed_containers.RESTORE_SECONDS).polls(
-        f"{cut.pod} to heal", timed_containers.POLL_SECONDS
-    ):
+    for _ in Deadline(timed.RESTORE_SECONDS).polls(f"{cut.pod} to heal", timed.POLL_SECONDS):
         seen = cut.look()
         if seen.pod is None:
             return "the pod is gone"
         if dig(seen.pod, "metadata", "annotations", _permit(suffix)):
             _set_permit(cluster, seen.pod, suffix, None)
             continue
-        ours = [
-            each
-            for each in dig(seen.pod, "spec", "ephemeralContainers", default=[])
-            if each["name"] == cut.container or each["name"].startswith(f"{cut.container}-undo-")
-        ]
-        if is_finished(seen.pod):
+        added = dig(seen.pod, "spec", "ephemeralContainers", default=[])
+        ours = [each for each in added if each["name"].partition("-undo-")[0] == cut.container]
+        if objects.is_finished(seen.pod):
             return "the pod has ended"
         if not ours or seen.start_failure or seen.exit_code == scripts.UNCHANGED:
             return "it never began"
@@ -214,9 +194,7 @@ def heal(data: dict[str, Any], access: Access) -> str | None:
                 "securityContext": _PRIVILEGES,
             }
             healer = _add(cluster, seen.pod, container)
-    raise Problem(
-        f"{cut.pod} has not confirmed within {timed_containers.RESTORE_SECONDS} s that it is healed."
-    )
+    raise Problem(f"{cut.pod} has not confirmed within {timed.RESTORE_SECONDS} s that it is healed.")
 
 
 def _has_healed(healer: Sight) -> bool:

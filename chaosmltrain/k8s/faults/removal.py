@@ -10,22 +10,13 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import PODS, REQUEST_SECONDS, ApiError, Cluster, in_parallel
 from chaosmltrain.k8s.client.connection import reconnect
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    condition,
-    dig,
-    full_name,
-    is_deleting,
-    is_finished,
-    name_of,
-    namespace_of,
-    uid_of,
-)
+from chaosmltrain.k8s.client.objects import Object, dig, full_name, name_of, namespace_of, uid_of
 
-# Asks for one pod's end, within a time-out. It names the pod's UID, so it is safe to repeat.
-Request = Callable[[Cluster, Object, float], object]
+# Asks for one pod's end, with these DeleteOptions and within a time-out.
+Request = Callable[[Cluster, Object, Object, float], object]
 
 _RETRY_SECONDS = 1.0
 _CALLS_PER_SECOND = 50
@@ -37,57 +28,41 @@ def _path(pod: Object, subresource: str | None = None) -> str:
 
 
 def _options(pod: Object, grace_period: float | None) -> Object:
-    """A `grace_period` can only shorten the pod's own, as on a node that shuts down."""
+    """They name the pod's UID, so a request is safe to repeat."""
     own = dig(pod, "spec", "terminationGracePeriodSeconds", default=30)
+    # A `grace_period` can only shorten the pod's own, as on a node that shuts down.
     seconds = own if grace_period is None else min(own, math.ceil(grace_period))
     # With 0 the pod's record would vanish at once, while its processes still run.
     return {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": max(1, seconds)}
 
 
-def eviction(grace_period: float | None) -> Request:
-    def evict(cluster: Cluster, pod: Object, timeout: float) -> Object:
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name_of(pod), "namespace": namespace_of(pod)},
-            "deleteOptions": _options(pod, grace_period),
-        }
-        return cluster.call("POST", _path(pod, "eviction"), body, retry=False, timeout=timeout)
-
-    return evict
+def evict(cluster: Cluster, pod: Object, options: Object, timeout: float) -> Object:
+    metadata = {"name": name_of(pod), "namespace": namespace_of(pod)}
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+    return cluster.call("POST", _path(pod, "eviction"), body, retry=False, timeout=timeout)
 
 
-def deletion(grace_period: float | None) -> Request:
-    return lambda cluster, pod, timeout: cluster.call(
-        "DELETE", _path(pod), _options(pod, grace_period), retry=False, timeout=timeout
-    )
+def delete(cluster: Cluster, pod: Object, options: Object, timeout: float) -> Object:
+    return cluster.call("DELETE", _path(pod), options, retry=False, timeout=timeout)
 
 
-def shutdown(injection: Injection, cluster: Cluster, pods: Sequence[Object], grace_period: float) -> Request:
+def shutdown(injection: Injection, cluster: Cluster, pods: Sequence[Object]) -> Request:
     """As a kubelet whose node shuts down: mark the pod as disrupted, then end it whatever its budget says."""
-    data = {
-        "cluster": cluster.identity,
-        "run": injection.run.id,
-        "pods": [{"ns": namespace_of(pod), "name": name_of(pod), "uid": uid_of(pod)} for pod in pods],
-    }
+    marked = [{"ns": namespace_of(pod), "name": name_of(pod), "uid": uid_of(pod)} for pod in pods]
+    data = {"cluster": cluster.identity, "run": injection.run.id, "pods": marked}
     injection.record("k8s.disruption", f"marked {listed(map(full_name, pods))} as disrupted", data)
-    mark = {
-        "type": _DISRUPTION,
-        "status": "True",
-        "reason": "TerminationByKubelet",
-        "message": _message(data),
-    }
 
-    def shut_down(cluster: Cluster, pod: Object, timeout: float) -> object:
-        patch = {"metadata": {"uid": uid_of(pod)}, "status": {"conditions": [mark]}}
+    def shut_down(cluster: Cluster, pod: Object, options: Object, timeout: float) -> Object:
+        patch = {"metadata": {"uid": uid_of(pod)}, "status": {"conditions": [_mark(injection.run.id)]}}
         cluster.patch(_path(pod, "status"), patch, strategic=True, retry=False, timeout=timeout)
-        return deletion(grace_period)(cluster, pod, timeout)
+        return delete(cluster, pod, options, timeout)
 
     return shut_down
 
 
-def _message(data: dict[str, Any]) -> str:
-    return f"The node's preemption was simulated by chaosmltrain run {data['run']}."
+def _mark(run_id: str) -> Object:
+    message = f"The node's preemption was simulated by chaosmltrain run {run_id}."
+    return {"type": _DISRUPTION, "status": "True", "reason": "TerminationByKubelet", "message": message}
 
 
 def unmark(data: dict[str, Any], access: Access) -> None:
@@ -95,8 +70,9 @@ def unmark(data: dict[str, Any], access: Access) -> None:
     cluster = reconnect(data["cluster"], access)
     for marked in data["pods"]:
         pod = cluster.get(PODS.path(marked["ns"], marked["name"]))
-        survived = pod is not None and uid_of(pod) == marked["uid"] and not is_deleting(pod)
-        if pod and survived and dig(condition(pod, _DISRUPTION), "message") == _message(data):
+        if pod is None or uid_of(pod) != marked["uid"] or objects.is_deleting(pod):
+            continue
+        if dig(objects.condition(pod, _DISRUPTION), "message") == _mark(data["run"])["message"]:
             patch = {
                 "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
                 "status": {"conditions": [{"type": _DISRUPTION, "$patch": "delete"}]},
@@ -119,7 +95,7 @@ class _Progress:
 
 
 def remove_pods(
-    cluster: Cluster, pods: Sequence[Object], request: Request, deadline: Deadline
+    cluster: Cluster, pods: Sequence[Object], request: Request, grace_period: float | None, deadline: Deadline
 ) -> list[Object]:
     """Returns the pods that these requests ended, without those that went by themselves."""
     everyone = [_Progress(pod) for pod in pods]
@@ -128,7 +104,7 @@ def remove_pods(
     def advance(progress: _Progress) -> None:
         timeout = min(REQUEST_SECONDS, max(1.0, deadline.remaining))
         if not progress.accepted and deadline.elapsed >= progress.next_try:
-            _ask(cluster, progress, request, timeout)
+            _ask(cluster, progress, request, _options(progress.pod, grace_period), timeout)
             progress.next_try = deadline.elapsed + _RETRY_SECONDS
         elif progress.accepted:
             _look(cluster, progress, timeout)
@@ -141,19 +117,17 @@ def remove_pods(
     raise Problem(f"After {deadline.seconds:g} s, {listed(map(str, waiting), '; ')}.")
 
 
-def _ask(cluster: Cluster, progress: _Progress, request: Request, timeout: float) -> None:
+def _ask(cluster: Cluster, progress: _Progress, request: Request, options: Object, timeout: float) -> None:
     try:
-        request(cluster, progress.pod, timeout)
+        request(cluster, progress.pod, options, timeout)
     except ApiError as error:
         causes = dig(error.answer, "details", "causes", default=[])
         budgets = [cause.get("message") for cause in causes if cause.get("reason") == "DisruptionBudget"]
         closing = any(cause.get("reason") == "NamespaceTerminating" for cause in causes)
         progress.perhaps_accepted |= error.status == 0 or error.status >= 500
-        progress.obstacle = (
-            f"is held by a PodDisruptionBudget ({budgets[0]})"
-            if budgets
-            else f"could not be removed ({error})"
-        )
+        progress.obstacle = f"could not be removed ({error})"
+        if budgets:
+            progress.obstacle = f"is held by a PodDisruptionBudget ({budgets[0]})"
         _look(cluster, progress, timeout)
         several_budgets = "more than one PodDisruptionBudget" in str(error)
         may_pass = (error.transient or error.status == 409 or closing) and not several_budgets
@@ -172,7 +146,7 @@ def _look(cluster: Cluster, progress: _Progress, timeout: float) -> None:
         if progress.accepted:
             progress.obstacle = f"could not be seen to end ({error})"
     else:
-        # A finalizer may keep the record of a pod whose containers have all exited.
-        progress.gone = (
-            now is None or uid_of(now) != uid_of(progress.pod) or (is_deleting(now) and is_finished(now))
-        )
+        if now is None or uid_of(now) != uid_of(progress.pod):
+            progress.gone = True
+        else:  # A finalizer may keep the record of a pod whose containers have all exited.
+            progress.gone = objects.is_deleting(now) and objects.is_finished(now)

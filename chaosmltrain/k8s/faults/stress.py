@@ -9,27 +9,18 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result, counted, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster
 from chaosmltrain.k8s.client.connection import reconnect
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    dig,
-    full_name,
-    is_deleting,
-    labels_of,
-    main_container,
-    name_of,
-    namespace_of,
-    node_of,
-    uid_of,
-)
-from chaosmltrain.k8s.client.permissions import on_pods, require_permissions
-from chaosmltrain.k8s.faults import scripts, timed_containers
+from chaosmltrain.k8s.client.objects import Object, dig, name_of, namespace_of, node_of, uid_of
+from chaosmltrain.k8s.client.permissions import IDENTIFY, on_pods, require_permissions
+from chaosmltrain.k8s.faults import scripts
+from chaosmltrain.k8s.faults import timed_containers as timed
 from chaosmltrain.k8s.faults.plans import Plan
-from chaosmltrain.k8s.faults.strikes import IDENTIFY, striking
+from chaosmltrain.k8s.faults.strikes import striking
 from chaosmltrain.k8s.faults.timed_containers import Sight, TimedContainer
 
-DEFAULT_IMAGE = "docker.io/library/busybox:1.37.0"
+IMAGE = "docker.io/library/busybox:1.37.0"
 
 Stressed = Literal["cpu", "memory", "disk"]
 
@@ -98,15 +89,14 @@ def _allocatable(node: Object, resource: str) -> float:
     return float(parse_quantity(amount))  # type: ignore[no-untyped-call]
 
 
-def stress(
-    injection: Injection, plan: Plan, load: Load, *, image: str, duration: int, timeout: float
-) -> Result:
-    cluster, workers = plan.cluster, {node_of(pod): pod for pod in plan.workers()}
+def stress(injection: Injection, plan: Plan, load: Load, image: str, duration: int, timeout: float) -> Result:
+    cluster, workers = plan.cluster, plan.workers(plan.pods)
+    neighbours = {node_of(pod): pod for pod in workers}
     loads = {name_of(node): load.sized_for(node) for node in plan.nodes}
-    require_permissions(cluster, [IDENTIFY, *on_pods(plan.workers(), *_NEEDS)])
-    prefix = f"chaosmltrain-stress-{timed_containers.unique_suffix(injection)}"
+    require_permissions(cluster, [IDENTIFY, *on_pods(workers, *_NEEDS)])
+    prefix = f"chaosmltrain-stress-{timed.unique_suffix(injection)}"
     pods = [
-        _pod(f"{prefix}-{number}", injection.run.id, workers[node], sized, image, duration, timeout)
+        _pod(f"{prefix}-{number}", injection.run.id, neighbours[node], sized, image, duration, timeout)
         for number, (node, sized) in enumerate(loads.items())
     ]
     for pod in pods:
@@ -116,8 +106,8 @@ def stress(
     notes = ["With no `cpu_request`, pods that request CPU keep nearly all that they use."] if weak else []
     summary: Result = {
         "nodes": plan.node_names,
-        "pods": sorted(map(full_name, pods)),
-        "workers": sorted(map(full_name, plan.workers())),
+        "pods": sorted(map(objects.full_name, pods)),
+        "workers": sorted(map(objects.full_name, workers)),
         "notes": notes,
         "resource": load.resource,
         "loads": {node: {"cores": each.cores, "size_mib": each.size_mib} for node, each in loads.items()},
@@ -126,13 +116,14 @@ def stress(
         return injection.planned(" ".join([f"Would load {what}.", *notes]), **summary)
 
     with striking(injection, plan, ends_processes=False):
-        started = {_start(injection, cluster, pod): loads[node_of(pod)] for pod in pods}
-        reports = timed_containers.await_reports(
-            list(started), "the load", Deadline(timeout), lambda pod, seen: started[pod].is_confirmed(seen)
+        started = [_start(injection, cluster, pod) for pod in pods]
+        by_pod = {name_of(pod): loads[node_of(pod)] for pod in pods}
+        reports = timed.await_reports(
+            started, "the load", Deadline(timeout), lambda seen: by_pod[seen.pod_name].is_confirmed(seen)
         )
-        end = timed_containers.mark_in_effect(injection, reports, duration)
+        end = timed.mark_in_effect(injection, reports, duration)
         outcome = injection.landed(" ".join([f"Loading {what}.", *notes]), True, **summary)
-        timed_containers.see_out(injection, list(started), "the load", end, _lapse)
+        timed.see_out(injection, started, "the load", end, _lapse)
         return outcome
 
 
@@ -187,7 +178,7 @@ def _pod(
 
 def _user_of(worker: Object) -> int | None:
     """OpenShift admits only ids from the namespace's own range, as the worker's is."""
-    trainer = next(each for each in worker["spec"]["containers"] if each["name"] == main_container(worker))
+    trainer = next(c for c in worker["spec"]["containers"] if c["name"] == objects.main_container(worker))
     users = (dig(part, "securityContext", "runAsUser") for part in (trainer, worker["spec"]))
     return next(filter(None, users), None)
 
@@ -195,7 +186,7 @@ def _user_of(worker: Object) -> int | None:
 def _create(cluster: Cluster, pod: Object, dry_run: bool = False) -> Object:
     ns, advice = namespace_of(pod), "It meets the restricted profile, so a webhook must have changed it."
     try:
-        with timed_containers.admission_explained("the pod that makes the load", advice):
+        with timed.admission_explained("the pod that makes the load", advice):
             return cluster.call("POST", PODS.path(ns), pod, query={"dryRun": "All" if dry_run else None})
     except ApiError as error:
         # A retry meets the pod of a call whose answer was lost.
@@ -214,24 +205,20 @@ def _start(injection: Injection, cluster: Cluster, pod: Object) -> TimedContaine
 def _lapse(seen: Sight) -> str | None:
     if seen.is_over:
         return seen.ending
-    return "the pod was deleted" if is_deleting(seen.pod or {}) else None
+    return "the pod was deleted" if objects.is_deleting(seen.pod or {}) else None
 
 
 def relieve(data: dict[str, Any], access: Access) -> str | None:
     """The kubelet lets a pod go only once its processes have ended."""
     cluster, path = reconnect(data["cluster"], access), PODS.path(data["ns"], data["pod"])
-    for _ in Deadline(timed_containers.RESTORE_SECONDS).polls(
-        f"{data['pod']} to end", timed_containers.POLL_SECONDS
-    ):
+    for _ in Deadline(timed.RESTORE_SECONDS).polls(f"{data['pod']} to end", timed.POLL_SECONDS):
         pod = cluster.get(path)
-        if pod is None or labels_of(pod).get(_STRESSED_BY) != data["run"]:
+        if pod is None or objects.labels_of(pod).get(_STRESSED_BY) != data["run"]:
             return None
-        if not is_deleting(pod):
+        if not objects.is_deleting(pod):
             try:
                 cluster.call("DELETE", path, {"preconditions": {"uid": uid_of(pod)}})
             except ApiError as error:
                 if error.status != 404:
                     raise
-    raise Problem(
-        f"The pod {data['pod']} is still there {timed_containers.RESTORE_SECONDS} s after its deletion."
-    )
+    raise Problem(f"The pod {data['pod']} is still there {timed.RESTORE_SECONDS} s after its deletion.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result, counted, listed
@@ -9,16 +10,13 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.api import in_parallel
 from chaosmltrain.k8s.client.objects import Object, is_finished, name_of
-from chaosmltrain.k8s.client.permissions import Permission, on_pods, require_permissions
+from chaosmltrain.k8s.client.permissions import IDENTIFY, Permission, on_pods, require_permissions
 from chaosmltrain.k8s.faults import guards, removal
 from chaosmltrain.k8s.faults.cordons import cordon
 from chaosmltrain.k8s.faults.plans import Plan
 from chaosmltrain.k8s.workloads.logs import await_last_words, capture_outputs
 from chaosmltrain.k8s.workloads.nodes import is_cordoned, pods_on
 from chaosmltrain.k8s.workloads.witness import WorkloadWitness
-
-# Undo records name the cluster by this namespace's UID.
-IDENTIFY = Permission("get", "namespaces", "kube-system", "kube-system")
 
 
 @contextmanager
@@ -36,18 +34,16 @@ def mark_gone(injection: Injection, plan: Plan, pods: Sequence[Object]) -> None:
     injection.mark_landing()
 
 
-def cordon_permissions(plan: Plan) -> list[Permission]:
-    return [
-        IDENTIFY,
-        *(Permission("patch", "nodes", name=name_of(n)) for n in plan.nodes if not is_cordoned(n)),
-    ]
+def _cordon_permissions(plan: Plan) -> list[Permission]:
+    names = [name_of(node) for node in plan.nodes if not is_cordoned(node)]
+    return [IDENTIFY, *(Permission("patch", "nodes", name=name) for name in names)]
 
 
 def drain_permissions(plan: Plan) -> list[Permission]:
-    return cordon_permissions(plan) + on_pods(plan.pods, ("create", "pods/eviction"), ("get", "pods"))
+    return _cordon_permissions(plan) + on_pods(plan.pods, ("create", "pods/eviction"), ("get", "pods"))
 
 
-def close_nodes(injection: Injection, plan: Plan, deadline: Deadline) -> list[Object]:
+def _close_nodes(injection: Injection, plan: Plan, deadline: Deadline) -> list[Object]:
     """Cordon the plan's nodes, and return the pods to remove from them: more may have come since the plan."""
     for node in plan.nodes:
         cordon(injection, plan.cluster, node, deadline)
@@ -69,66 +65,38 @@ def empty_nodes(
     injection: Injection, plan: Plan, grace_period: float | None, deadline: Deadline
 ) -> list[Object]:
     """The drain itself, for use inside `striking`. Returns the pods that it evicted."""
-    pods = close_nodes(injection, plan, deadline)
-    return removal.remove_pods(plan.cluster, pods, removal.eviction(grace_period), deadline)
+    pods = _close_nodes(injection, plan, deadline)
+    return removal.remove_pods(plan.cluster, pods, removal.evict, grace_period, deadline)
 
 
 def drain(
-    injection: Injection,
-    plan: Plan,
-    *,
-    timeout: float,
-    grace_period: float | None = None,
-    duration: float | None = None,
+    injection: Injection, plan: Plan, timeout: float, grace_period: float | None, duration: float | None
 ) -> Result:
     require_permissions(plan.cluster, drain_permissions(plan))
-    nodes = listed(plan.node_names)
-    if injection.dry_run:
-        return _planned(injection, plan, f"Would drain {nodes} of")
-    return _strike(
-        injection,
-        plan,
-        lambda deadline: empty_nodes(injection, plan, grace_period, deadline),
-        f"Drained {nodes} of",
-        timeout,
-        duration,
-    )
+    empty = partial(empty_nodes, injection, plan, grace_period)
+    how = f"{listed(plan.node_names)} of"
+    return strike(injection, plan, empty, (f"Would drain {how}", f"Drained {how}"), timeout, duration)
 
 
 def preempt(
-    injection: Injection,
-    plan: Plan,
-    *,
-    timeout: float,
-    grace_period: float,
-    duration: float | None = None,
+    injection: Injection, plan: Plan, timeout: float, grace_period: float, duration: float | None
 ) -> Result:
     needs = on_pods(plan.pods, ("patch", "pods/status"), ("delete", "pods"), ("get", "pods"))
-    require_permissions(plan.cluster, cordon_permissions(plan) + needs)
-    how = f"{listed(plan.node_names)} with {grace_period:g} s of grace, ending"
-    if injection.dry_run:
-        return _planned(injection, plan, f"Would preempt {how}")
+    require_permissions(plan.cluster, _cordon_permissions(plan) + needs)
 
     def shut_down(deadline: Deadline) -> list[Object]:
-        pods = [pod for pod in close_nodes(injection, plan, deadline) if not is_finished(pod)]
-        request = removal.shutdown(injection, plan.cluster, pods, grace_period)
-        return removal.remove_pods(plan.cluster, pods, request, deadline)
+        pods = [pod for pod in _close_nodes(injection, plan, deadline) if not is_finished(pod)]
+        request = removal.shutdown(injection, plan.cluster, pods)
+        return removal.remove_pods(plan.cluster, pods, request, grace_period, deadline)
 
-    return _strike(injection, plan, shut_down, f"Preempted {how}", timeout, duration)
+    how = f"{listed(plan.node_names)} with {grace_period:g} s of grace, ending"
+    return strike(injection, plan, shut_down, (f"Would preempt {how}", f"Preempted {how}"), timeout, duration)
 
 
-def kill(injection: Injection, plan: Plan, *, timeout: float, grace_period: float) -> Result:
+def kill(injection: Injection, plan: Plan, timeout: float, grace_period: float) -> Result:
     require_permissions(plan.cluster, on_pods(plan.pods, ("delete", "pods"), ("get", "pods")))
-    if injection.dry_run:
-        return _planned(injection, plan, "Would kill")
-    request = removal.deletion(grace_period)
-    return _strike(
-        injection,
-        plan,
-        lambda end: removal.remove_pods(plan.cluster, plan.pods, request, end),
-        "Killed",
-        timeout,
-    )
+    delete = partial(removal.remove_pods, plan.cluster, plan.pods, removal.delete, grace_period)
+    return strike(injection, plan, delete, ("Would kill", "Killed"), timeout)
 
 
 def describe_pods(plan: Plan, pods: Sequence[Object]) -> str:
@@ -139,26 +107,25 @@ def describe_pods(plan: Plan, pods: Sequence[Object]) -> str:
     return listed(sorted(map(name_of, workers))) + others
 
 
-def _planned(injection: Injection, plan: Plan, verb: str) -> Result:
-    return injection.planned(
-        " ".join([f"{verb} {describe_pods(plan, plan.pods)}.", *plan.notes]), **plan.summary()
-    )
-
-
-def _strike(
+def strike(
     injection: Injection,
     plan: Plan,
     remove: Callable[[Deadline], list[Object]],
-    verb: str,
+    wording: tuple[str, str],
     timeout: float,
     duration: float | None = None,
 ) -> Result:
+    """`remove` ends pods and returns them. `wording` opens the reason of a dry run, and of a real one."""
+    would, did = wording
+    if injection.dry_run:
+        reason = " ".join([f"{would} {describe_pods(plan, plan.pods)}.", *plan.notes])
+        return injection.planned(reason, **plan.summary(plan.pods))
     with striking(injection, plan):
         deadline = Deadline(timeout)
-        removed = remove(deadline)
+        ended = remove(deadline)
         seconds = deadline.elapsed
-        mark_gone(injection, plan, removed)
-        reason = " ".join([f"{verb} {describe_pods(plan, removed)} in {seconds:.1f} s.", *plan.notes])
+        mark_gone(injection, plan, ended)
+        reason = " ".join([f"{did} {describe_pods(plan, ended)} in {seconds:.1f} s.", *plan.notes])
         return injection.landed(
-            reason, plan.hit(removed), duration, seconds_to_exit=seconds, **plan.summary(removed)
+            reason, plan.hit(ended), duration, seconds_to_exit=seconds, **plan.summary(ended)
         )

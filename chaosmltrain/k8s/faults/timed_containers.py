@@ -1,4 +1,4 @@
-"""Start, and listen to, the containers that hold a fault for a while and then end it by themselves."""
+"""Listen to the containers that keep up a partition or a load for a time, and then end it by themselves."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from chaosmltrain.activity.results import capitalised
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel
-from chaosmltrain.k8s.client.objects import Object, dig, is_finished, uid_of
+from chaosmltrain.k8s.client.objects import Object, dig, is_finished, statuses_of, uid_of
 
 POLL_SECONDS = 0.3
 RESTORE_SECONDS = 60
@@ -52,6 +52,7 @@ class Report(NamedTuple):
 class Sight:
     """A container as it is now. `pod` is None if that is gone."""
 
+    pod_name: str
     pod: Object | None
     status: Object
     lines: list[str]
@@ -105,11 +106,9 @@ class TimedContainer(NamedTuple):
     def look(self) -> Sight:
         pod = self.cluster.get(PODS.path(self.ns, self.pod))
         if pod is None or uid_of(pod) != self.uid:
-            return Sight(None, {}, [])
-        kinds = ("containerStatuses", "ephemeralContainerStatuses")
-        statuses = (status for kind in kinds for status in dig(pod, "status", kind, default=[]))
-        status: Object = next((status for status in statuses if status["name"] == self.container), {})
-        return Sight(pod, status, self._last_lines() if status.get("containerID") else [])
+            return Sight(self.pod, None, {}, [])
+        status = statuses_of(pod, "ephemeralContainerStatuses").get(self.container, {})
+        return Sight(self.pod, pod, status, self._last_lines() if status.get("containerID") else [])
 
     def _last_lines(self) -> list[str]:
         path, query = PODS.path(self.ns, self.pod, "log"), {"container": self.container, "tailLines": 6}
@@ -124,25 +123,19 @@ class TimedContainer(NamedTuple):
 
 
 def await_reports(
-    containers: Sequence[TimedContainer],
-    what: str,
-    deadline: Deadline,
-    confirms: Callable[[TimedContainer, Sight], bool],
+    containers: Sequence[TimedContainer], what: str, deadline: Deadline, confirms: Callable[[Sight], bool]
 ) -> list[Report]:
     """Wait until each container reports what `confirms` its fault, and explain one that never will."""
     for _ in deadline.polls(f"{what} to take effect", POLL_SECONDS):
         sights = in_parallel(TimedContainer.look, containers)
-        late = [
-            (each, seen) for each, seen in zip(containers, sights, strict=True) if not confirms(each, seen)
-        ]
-        if not late:
+        if not (late := [seen for seen in sights if not confirms(seen)]):
             return [report for seen in sights if (report := seen.report)]
-        for container, seen in late:
+        for seen in late:
             if why := seen.start_failure or (seen.is_over and seen.ending):
-                raise Problem(f"Could not start {what} in {container.pod}: {why}.")
-    container, seen = late[0]
+                raise Problem(f"Could not start {what} in {seen.pod_name}: {why}.")
+    seen = late[0]
     state = dig(seen.status, "state", "waiting", "reason") or ("running" if seen.lines else "not started")
-    raise Problem(f"After {deadline.seconds:g} s, {what} has not taken effect in {container.pod} ({state}).")
+    raise Problem(f"After {deadline.seconds:g} s, {what} has not taken effect in {seen.pod_name} ({state}).")
 
 
 def mark_in_effect(injection: Injection, reports: Sequence[Report], duration: int) -> float:
@@ -165,35 +158,31 @@ def see_out(
 
     `lapse` says why a container has ended early, if it has.
     """
-    run = injection.run
+
+    def first_lapse() -> str | None:
+        for seen in in_parallel(TimedContainer.look, containers):
+            if seen.exit_code != 0 and (why := lapse(seen)):
+                return f"{capitalised(what)} in {seen.pod_name} ended early: {why}."
+        return None
 
     def watch() -> None:
         reason, left = None, end - time.time()
         while not reason and injection.fault.released_at is None:
-            if run.closed.wait(max(0.0, min(_WATCH_SECONDS, left))):
+            if injection.run.closed.wait(max(0.0, min(_WATCH_SECONDS, left))):
                 return
             left = end - time.time()
             try:
-                reason = _first_lapse(containers, what, lapse)
+                reason = first_lapse()
             except Problem as problem:
                 # A later look will tell, if there is one.
                 reason = str(problem) if left <= 0 else None
             if left <= 0:
                 break
         if reason:
-            run.note_lapse(injection.number, reason)
+            injection.run.note_lapse(injection.number, reason)
         injection.give_back()
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def _first_lapse(
-    containers: Sequence[TimedContainer], what: str, lapse: Callable[[Sight], str | None]
-) -> str | None:
-    for container, seen in zip(containers, in_parallel(TimedContainer.look, containers), strict=True):
-        if seen.exit_code != 0 and (why := lapse(seen)):
-            return f"{capitalised(what)} in {container.pod} ended early: {why}."
-    return None
 
 
 @contextmanager

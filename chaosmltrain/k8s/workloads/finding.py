@@ -8,18 +8,9 @@ from functools import cached_property
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.results import listed
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel
-from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of, name_of, namespace_of
+from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of, name_of, namespace_of, number_in
 from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named
-from chaosmltrain.k8s.workloads.kinds.model import (
-    Group,
-    Kind,
-    Loss,
-    Place,
-    Restarts,
-    State,
-    number_in,
-    unlimited,
-)
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Loss, Place, Restarts, State, unlimited
 
 _RANK_LABELS = (
     "batch.kubernetes.io/job-completion-index",
@@ -89,10 +80,8 @@ class Workload:
         """With a `role`, `rank` counts within it."""
         chosen = list(pods)
         if role is not None:
-            label = (self.kind and self.kind.role_label) or ""
-            chosen = [
-                p for p in chosen if role.lower() in (self.place(p).role.lower(), labels_of(p).get(label))
-            ]
+            role, label = role.lower(), (self.kind and self.kind.role_label) or ""
+            chosen = [p for p in pods if role in (self.place(p).role.lower(), labels_of(p).get(label))]
         if rank is None:
             return chosen
         numbers = [self.rank(pod) if role is None else self.place(pod).number for pod in chosen]
@@ -148,10 +137,7 @@ def _names(cluster: Cluster, kind: Kind, ns: str) -> list[str]:
 
 def owner_names(pod: Object) -> list[tuple[Kind, str]]:
     """The workloads that a pod's labels say it may belong to, outermost first."""
-    labels = labels_of(pod)
-    return [
-        (kind, labels[kind.name_label]) for kind in KINDS if kind.name_label and labels.get(kind.name_label)
-    ]
+    return [(kind, name) for kind in KINDS if (name := labels_of(pod).get(kind.name_label or ""))]
 
 
 def owners_of(cluster: Cluster, pods: Iterable[Object]) -> list[tuple[Workload, list[Object]]]:
@@ -162,10 +148,9 @@ def owners_of(cluster: Cluster, pods: Iterable[Object]) -> list[tuple[Workload, 
     owners = []
     for (ns, names), members in claims.items():
         try:
-            owner = next(filter(None, (_read(cluster, kind, ns, name) for kind, name in names)), None)
+            if owner := next(filter(None, (_read(cluster, kind, ns, name) for kind, name in names)), None):
+                owners.append((owner, members))
         except ApiError as error:
             if error.status != 403:
                 raise
-        else:
-            owners += [(owner, members)] if owner else []
     return owners

@@ -5,17 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
-from chaosmltrain.k8s.client.objects import (
-    Object,
-    condition,
-    dig,
-    is_deleting,
-    is_finished,
-    is_ready,
-    labels_of,
-    name_of,
-    node_of,
-)
+from chaosmltrain.k8s.client import objects
+from chaosmltrain.k8s.client.objects import Object, dig, is_ready, labels_of, name_of, node_of
 from chaosmltrain.k8s.workloads.finding import Workload
 from chaosmltrain.k8s.workloads.kinds.model import Phase
 from chaosmltrain.k8s.workloads.nodes import CORDONED_BY, is_cordoned, is_node_ready, is_spot
@@ -33,7 +24,7 @@ class Health(NamedTuple):
 
 
 def assess(workload: Workload, pods: Sequence[Object], min_ready: int | None = None) -> Health:
-    live = [pod for pod in pods if not is_finished(pod) and not is_deleting(pod)]
+    live = [pod for pod in pods if objects.is_live(pod)]
     ready = sum(map(is_ready, live))
     present = Counter(workload.place(pod).role for pod in live)
     done = Counter(workload.place(pod).role for pod in pods if dig(pod, "status", "phase") == "Succeeded")
@@ -54,17 +45,11 @@ def assess(workload: Workload, pods: Sequence[Object], min_ready: int | None = N
 def _why_not_ready(pod: Object) -> str | None:
     if is_ready(pod):
         return None
-    if unscheduled := condition(pod, "PodScheduled", "False"):
+    if unscheduled := objects.condition(pod, "PodScheduled", "False"):
         return f"{name_of(pod)}: {unscheduled.get('message') or unscheduled.get('reason')}".rstrip(".")
-    statuses = [
-        s
-        for key in ("initContainerStatuses", "containerStatuses")
-        for s in dig(pod, "status", key, default=[])
-    ]
-    reason = next(
-        filter(None, (dig(status, "state", "waiting", "reason") for status in statuses)), "not ready"
-    )
-    return f"{name_of(pod)}: {reason}"
+    statuses = objects.statuses_of(pod, "initContainerStatuses").values()
+    reasons = filter(None, (dig(status, "state", "waiting", "reason") for status in statuses))
+    return f"{name_of(pod)}: {next(reasons, 'not ready')}"
 
 
 def judge_workload(

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,11 @@ from chaosmltrain.activity.access import Access, Connections
 from chaosmltrain.activity.arguments import Whole, checked
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import ApiError, Cluster, in_parallel
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.names import LabelValue, Namespace, Selector, WorkloadName
-from chaosmltrain.k8s.client.objects import (
-    Lifetime,
-    Object,
-    is_deleting,
-    is_finished,
-    lifetimes,
-    name_of,
-    uid_of,
-)
+from chaosmltrain.k8s.client.objects import Lifetime, Object, is_finished, lifetimes, name_of, uid_of
 from chaosmltrain.k8s.workloads.finding import Workload, find_workload
 from chaosmltrain.k8s.workloads.kinds.model import Place
 from chaosmltrain.k8s.workloads.transcripts import Transcript
@@ -33,25 +25,11 @@ from chaosmltrain.storage.base import Entry
 
 logger = logging.getLogger("chaostoolkit.mltrain")
 
-_OPTIONS: dict[str, Any] = {
-    "role": LabelValue,
-    "rank": Whole,
-    "container": Namespace,
-    "label_selector": Selector,
-}
+_OPTIONS = {"role": LabelValue, "rank": Whole, "container": Namespace, "label_selector": Selector}
 _FRESH_SECONDS = 0.3
 _LAST_WORDS_SECONDS = 5.0
 # Of a larger job, so many of the first ranks and of the last are read: those are the ones that log the loss.
 _PODS_AT_EACH_END = 8
-
-
-@dataclass
-class _Source:
-    transcript: Transcript
-    pod_uid: str
-    place: Place
-    # Its pod is being deleted, or is gone.
-    leaving: bool = False
 
 
 def _parse(location: str) -> tuple[str, str | None, dict[str, Any]]:
@@ -74,11 +52,10 @@ class Output:
     """A `Store`. Listing it fetches what is new; in a drill, streams keep it up to date in between."""
 
     def __init__(self, location: str, cluster: Cluster, connections: Connections) -> None:
-        self.location, self.cluster = location, cluster
+        self.location, self._cluster, self._connections = location, cluster, connections
         self._ns, self._name, self._options = _parse(location)
-        self._connections = connections
         self._workload: Workload | None = None
-        self._sources: dict[str, _Source] = {}
+        self._transcripts: dict[str, Transcript] = {}
         self._folder: Path | None = None
         self._refreshed = -_FRESH_SECONDS
         self._warned: set[str] = set()
@@ -94,7 +71,7 @@ class Output:
         with self._lock:
             if time.monotonic() - self._refreshed >= _FRESH_SECONDS:
                 self.refresh()
-            sizes = [(source.transcript, source.transcript.size) for source in self._sources.values()]
+            sizes = [(each, each.size) for each in self._transcripts.values()]
         return [
             Entry(f"{self.location}/{each.name}", False, size, each.modified, str(size), each.attempt)
             for each, size in sizes
@@ -106,9 +83,9 @@ class Output:
         return [entry for entry in self.walk(self.location) if fnmatchcase(entry.path, pattern)]
 
     def read(self, path: str, start: int, length: int) -> bytes:
-        for source in list(self._sources.values()):
-            if path == f"{self.location}/{source.transcript.name}":
-                return source.transcript.read(start, length)
+        for each in list(self._transcripts.values()):
+            if path == f"{self.location}/{each.name}":
+                return each.read(start, length)
         raise Missing(f"{path} does not exist.")
 
     def capture(self, folder: Path) -> None:
@@ -118,9 +95,9 @@ class Output:
 
     def await_last_words(self, pods: Sequence[Object], deadline: Deadline) -> None:
         uids = set(map(uid_of, pods))
-        for source in list(self._sources.values()):
-            if source.pod_uid in uids:
-                source.transcript.await_end(deadline.remaining)
+        for each in list(self._transcripts.values()):
+            if each.pod_uid in uids:
+                each.await_end(deadline.remaining)
 
     def refresh(self) -> None:
         with self._lock:
@@ -129,12 +106,12 @@ class Output:
                 present = self._note_lifetimes(workload, workload.pods(output=True))
             except (ApiError, Missing) as error:
                 # What was read stays true while the API server is away, and after the workload is deleted.
-                if not self._sources or (isinstance(error, ApiError) and not error.transient):
+                if not self._transcripts or (isinstance(error, ApiError) and not error.transient):
                     raise
                 self._warn(f"{self.location} may be behind: {error}")
                 present = []
             problems = list(filter(None, in_parallel(self._update, present)))
-            if problems and not any(source.transcript.size for source in self._sources.values()):
+            if problems and not any(each.size for each in self._transcripts.values()):
                 raise Missing(f"Cannot read {self.location}: {problems[0]}")
             self._refreshed = time.monotonic()
 
@@ -142,7 +119,7 @@ class Output:
         if self._workload:
             return self._workload.reread()
         try:
-            return find_workload(self.cluster, self._ns, self._name, self._options["label_selector"])
+            return find_workload(self._cluster, self._ns, self._name, self._options["label_selector"])
         except Missing as error:
             # A mistyped name is not worth waiting for.
             raise Problem(str(error)) from None
@@ -163,22 +140,21 @@ class Output:
 
     def _note_lifetimes(self, workload: Workload, pods: list[Object]) -> list[Transcript]:
         """Take note of new container starts, and return the transcripts that can still be fetched."""
-        staying = {uid_of(pod) for pod in pods if not is_deleting(pod)}
-        for source in self._sources.values():
-            source.leaving = source.pod_uid not in staying
+        staying = {uid_of(pod) for pod in pods if not objects.is_deleting(pod)}
+        for each in self._transcripts.values():
+            each.leaving = each.pod_uid not in staying
         container = self._options["container"]
         names = {each["name"] for pod in pods for each in pod["spec"]["containers"]}
         if container and names and container not in names:
             raise Problem(f"{workload} has no container {container}, only {', '.join(sorted(names))}.")
         starts = [(start, pod) for pod in self._chosen(workload, pods) for start in lifetimes(pod, container)]
         for lifetime, pod in sorted(starts, key=lambda start: start[0].started):
-            if lifetime.id not in self._sources:
+            if lifetime.id not in self._transcripts:
                 place = workload.place(pod)
-                name = f"{name_of(pod)}.{lifetime.id[-8:]}.log"
-                transcript = Transcript(self.cluster, pod, lifetime, name, self._attempt(lifetime, place))
-                self._sources[lifetime.id] = _Source(transcript, uid_of(pod), place, is_deleting(pod))
-            self._sources[lifetime.id].transcript.lifetime = lifetime
-        return [self._sources[lifetime.id].transcript for lifetime, _ in starts]
+                attempt = self._attempt(lifetime, place)
+                self._transcripts[lifetime.id] = Transcript(self._cluster, pod, lifetime, place, attempt)
+            self._transcripts[lifetime.id].lifetime = lifetime
+        return [self._transcripts[lifetime.id] for lifetime, _ in starts]
 
     def _chosen(self, workload: Workload, pods: list[Object]) -> list[Object]:
         pods = workload.narrow(pods, self._options["role"], self._options["rank"])
@@ -193,16 +169,14 @@ class Output:
 
     def _attempt(self, new: Lifetime, place: Place) -> int:
         """A start joins the latest attempt, unless it replaces one of its members or follows them all."""
-        latest = max((source.transcript.attempt for source in self._sources.values()), default=0)
-        members = [source for source in self._sources.values() if source.transcript.attempt == latest]
+        latest = max((each.attempt for each in self._transcripts.values()), default=0)
+        members = [each for each in self._transcripts.values() if each.attempt == latest]
 
-        def over(source: _Source) -> bool:
-            finished = source.transcript.lifetime.finished
-            return finished <= new.started if finished else source.leaving
+        def over(member: Transcript) -> bool:
+            finished = member.lifetime.finished
+            return finished <= new.started if finished else member.leaving
 
-        replaces = any(
-            s.place == place and (place.number is not None or over(s) or s.leaving) for s in members
-        )
+        replaces = any(place.number is not None or over(m) or m.leaving for m in members if m.place == place)
         return latest + 1 if members and (replaces or all(map(over, members))) else latest
 
     def _warn(self, message: str, about: str | None = None) -> None:

@@ -1,6 +1,5 @@
 """A copy of what one container start has printed, which outlives its pod."""
 
-import io
 import re
 import threading
 import time
@@ -10,8 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from chaosmltrain.activity.errors import Problem
+from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import PODS, REQUEST_SECONDS, Cluster
-from chaosmltrain.k8s.client.objects import Lifetime, Object, lifetimes, name_of, namespace_of
+from chaosmltrain.k8s.client.objects import Lifetime, Object, lifetimes, name_of, uid_of
+from chaosmltrain.k8s.workloads.kinds.model import Place
 
 # The kubelet stamps each line. One without a stamp is the kubelet's own complaint.
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(Z|[+-]\d\d:\d\d) ")
@@ -20,13 +21,16 @@ _CHUNK_BYTES = 1 << 16
 
 
 class Transcript:
-    def __init__(self, cluster: Cluster, pod: Object, lifetime: Lifetime, name: str, attempt: int) -> None:
-        self.name, self.attempt, self.lifetime = name, attempt, lifetime
+    def __init__(self, cluster: Cluster, pod: Object, lifetime: Lifetime, place: Place, attempt: int) -> None:
+        self.name = f"{name_of(pod)}.{lifetime.id[-8:]}.log"
+        self.lifetime, self.place, self.attempt, self.pod_uid = lifetime, place, attempt, uid_of(pod)
+        # Its pod is being deleted, or is gone.
+        self.leaving = objects.is_deleting(pod)
         self.modified = time.time()
         # Nothing more can be fetched.
-        self.complete = False
-        self._cluster, self._ns, self._pod = cluster, namespace_of(pod), name_of(pod)
-        self._text = io.BytesIO()
+        self._complete = False
+        self._cluster, self._ns, self._pod = cluster, objects.namespace_of(pod), name_of(pod)
+        self._text = bytearray()
         self._copy: Path | None = None
         self._lock = threading.Lock()
         self._follower: threading.Thread | None = None
@@ -35,33 +39,27 @@ class Transcript:
 
     @property
     def size(self) -> int:
-        with self._lock:
-            return self._text.seek(0, io.SEEK_END)
+        return len(self._text)
 
     def read(self, start: int, length: int) -> bytes:
         with self._lock:
-            self._text.seek(start)
-            return self._text.read(max(0, length))
-
-    @property
-    def followed(self) -> bool:
-        return self._follower is not None and self._follower.is_alive()
+            return bytes(self._text[start : start + max(0, length)])
 
     def save_in(self, folder: Path) -> None:
         """From now on, keep a copy on disk too."""
         with self._lock, suppress(OSError):
             if self._copy is None:
                 folder.mkdir(parents=True, exist_ok=True)
-                (folder / self.name).write_bytes(self._text.getvalue())
+                (folder / self.name).write_bytes(self._text)
                 self._copy = folder / self.name
 
     def update(self, follow_until: threading.Event | None) -> None:
         """Fetch what is new. With `follow_until`, a stream then brings the rest, up to the last words."""
         if self.lifetime.finished:
             self.await_end(1.0)
-        if self.complete or self.followed:
+        if self._complete or (self._follower and self._follower.is_alive()):
             return
-        self.complete = self._fetch() and self.lifetime.finished is not None
+        self._complete = self._fetch() and self.lifetime.finished is not None
         if follow_until and not self.lifetime.finished:
             opened = threading.Event()
             self._follower = threading.Thread(target=self._follow, args=(follow_until, opened), daemon=True)
@@ -120,8 +118,7 @@ class Transcript:
                 new += line[stamp.end() :] + b"\n"
         if new:
             with self._lock:
-                self._text.seek(0, io.SEEK_END)
-                self._text.write(new)
+                self._text += new
                 self.modified = time.time()
                 if self._copy:
                     with suppress(OSError), self._copy.open("ab") as copy:

@@ -38,7 +38,7 @@ def weigh(processes, niceness):
             Path(f"/proc/{process.pid}/autogroup").write_text(str(niceness))
 
 
-def memory_holder(machines):
+def memory_load(machines):
     """Debian's BusyBox runs dd inside the shell, so it keeps the script's command line."""
     return max(machines.processes("memory"), key=lambda process: process.memory_info().rss)
 
@@ -76,11 +76,11 @@ def test_memory_is_held_under_the_workers_user_id_until_the_undo(machines, space
 
     stress_nodes(TRAINER, space.ns, resource="memory", size_mib=200, duration="1h", image=image.NAME)
 
-    holder = memory_holder(machines)
-    assert holder.memory_info().rss > 180 << 20
+    load = memory_load(machines)
+    assert load.memory_info().rss > 180 << 20
     assert space.pods(STRESSORS)[0]["spec"]["securityContext"]["runAsUser"] == 43210
     undo_faults()
-    assert not space.pods(STRESSORS) and not holder.is_running() and current_run().doubt() is None
+    assert not space.pods(STRESSORS) and not load.is_running() and current_run().doubt() is None
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=lambda number: number.name)
@@ -106,7 +106,7 @@ def test_a_load_that_dies_early_proves_nothing(machines, space, allowed):
     space.start_replicas("trainer")
     stress_nodes(TRAINER, space.ns, resource="memory", size_mib=9, duration="1h", image=image.NAME)
 
-    memory_holder(machines).kill()
+    memory_load(machines).kill()
 
     assert "ended early: a process of the load has died" in eventually(current_run().doubt)
     eventually(lambda: not space.pods(STRESSORS))

@@ -6,16 +6,8 @@ from dataclasses import replace
 from chaosmltrain.activity.results import counted
 from chaosmltrain.k8s.client.api import Resource
 from chaosmltrain.k8s.client.names import selector_text
-from chaosmltrain.k8s.client.objects import Object, container_restarts, dig, is_finished, labels_of
-from chaosmltrain.k8s.workloads.kinds.model import (
-    Group,
-    Kind,
-    Loss,
-    Place,
-    Restarts,
-    by_conditions,
-    number_in,
-)
+from chaosmltrain.k8s.client.objects import Object, container_restarts, dig, is_finished, labels_of, number_in
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Loss, Place, Restarts, by_conditions
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -31,10 +23,9 @@ def job_width(job: Object) -> int:
 
 
 def _job_groups(job: Object) -> list[Group]:
-    to_do = dig(job, "spec", "completions", default=job_width(job)) - dig(
-        job, "status", "succeeded", default=0
-    )
-    return [Group("worker", job_width(job), min(job_width(job), to_do), ("spec", "template"))]
+    width = job_width(job)
+    to_do = dig(job, "spec", "completions", default=width) - dig(job, "status", "succeeded", default=0)
+    return [Group("worker", width, min(width, to_do), ("spec", "template"))]
 
 
 def job_restarts(job: Object, pods: Sequence[Object]) -> Restarts:
@@ -134,10 +125,8 @@ def jobset_action(jobset: Object, role: str, by_policy: bool) -> str:
 
 def _jobset_fatal(jobset: Object, restarts: Restarts, loss: Loss) -> str | None:
     for role, replicated in _replicated_jobs(jobset).items():
-        job, lost = (
-            replicated["template"],
-            [p for p in loss.pods if labels_of(p).get(_REPLICATED_JOB) == role],
-        )
+        job = replicated["template"]
+        lost = [pod for pod in loss.pods if labels_of(pod).get(_REPLICATED_JOB) == role]
         if not lost or not _job_fatal(job, job_restarts(job, lost), Loss(lost, loss.disruption)):
             continue
         action = jobset_action(jobset, role, failure_action(job, loss.disruption) == "FailJob")
@@ -152,15 +141,7 @@ JOB = Kind(
     "Job",
     Resource("batch/v1", "jobs"),
     "job-name",
-    by_conditions(
-        {
-            "Failed": "failed",
-            "FailureTarget": "failed",
-            "Complete": "succeeded",
-            "SuccessCriteriaMet": "succeeded",
-            "Suspended": "suspended",
-        }
-    ),
+    by_conditions("Failed", "FailureTarget", "Complete", "SuccessCriteriaMet", "Suspended"),
     _job_groups,
     lambda job, pod: Place("worker", number_in(pod, _INDEX)),
     job_restarts,
@@ -172,7 +153,7 @@ JOBSET = Kind(
     "JobSet",
     Resource("jobset.x-k8s.io/v1alpha2", "jobsets"),
     "jobset.sigs.k8s.io/jobset-name",
-    by_conditions({"Failed": "failed", "Completed": "succeeded", "Suspended": "suspended"}),
+    by_conditions("Failed", "Completed", "Suspended"),
     _jobset_groups,
     _jobset_place,
     _jobset_restarts,
@@ -184,6 +165,6 @@ TRAINJOB = replace(
     JOBSET,
     name="TrainJob",
     resource=Resource("trainer.kubeflow.org/v1alpha1", "trainjobs"),
-    state=by_conditions({"Failed": "failed", "Complete": "succeeded", "Suspended": "suspended"}),
+    state=by_conditions("Failed", "Complete", "Suspended"),
     runs_as="JobSet",
 )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from chaosmltrain.k8s.client.api import Resource
-from chaosmltrain.k8s.client.names import selector_text
 from chaosmltrain.k8s.client.objects import Object, dig, labels_of, name_of
 from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Loss, Phase, Place, Restarts, State
 
@@ -30,13 +29,11 @@ _SPARK_PHASES: dict[str, Phase] = {
 
 
 def _ray_state(job: Object) -> State:
-    deployment, outcome, message = (
-        dig(job, "status", k) for k in ("jobDeploymentStatus", "jobStatus", "message")
-    )
+    deployment, outcome = dig(job, "status", "jobDeploymentStatus"), dig(job, "status", "jobStatus")
     phase = _RAY_PHASES.get(deployment, "pending")
     if phase == "succeeded" and outcome != "SUCCEEDED":
         phase = "failed"
-    return State(phase, ", ".join(filter(None, [deployment, outcome, message])))
+    return State(phase, ", ".join(filter(None, [deployment, outcome, dig(job, "status", "message")])))
 
 
 def _ray_groups(job: Object) -> list[Group]:
@@ -52,17 +49,14 @@ def _ray_groups(job: Object) -> list[Group]:
 
 
 def _ray_place(job: Object, pod: Object) -> Place:
-    labels = labels_of(pod)
-    return (
-        Place("head", 0)
-        if labels.get(_RAY_NODE_TYPE) == "head"
-        else Place(labels.get("ray.io/group", ""), None)
-    )
+    if labels_of(pod).get(_RAY_NODE_TYPE) == "head":
+        return Place("head", 0)
+    return Place(labels_of(pod).get("ray.io/group", ""), None)
 
 
 def _ray_selector(job: Object) -> str:
     cluster = dig(job, "status", "rayClusterName")
-    return selector_text({"matchLabels": {"ray.io/cluster": cluster}}) if cluster else ""
+    return f"ray.io/cluster={cluster}" if cluster else ""
 
 
 def _ray_output_selector(job: Object) -> str:
@@ -77,10 +71,9 @@ def _ray_restarts(job: Object, pods: Sequence[Object]) -> Restarts:
 
 
 def _ray_fatal(job: Object, restarts: Restarts, loss: Loss) -> str | None:
-    head = any(_ray_place(job, pod).role == "head" for pod in loss.pods)
-    return (
-        "it would lose its head, and its backoffLimit leaves no retry" if head and not restarts.left else None
-    )
+    if restarts.left == 0 and any(_ray_place(job, pod).role == "head" for pod in loss.pods):
+        return "it would lose its head, and its backoffLimit leaves no retry"
+    return None
 
 
 def _spark_state(application: Object) -> State:
@@ -114,12 +107,9 @@ def _spark_restarts(application: Object, pods: Sequence[Object]) -> Restarts:
 
 
 def _spark_fatal(application: Object, restarts: Restarts, loss: Loss) -> str | None:
-    driver = any(_spark_place(application, pod).role == "driver" for pod in loss.pods)
-    return (
-        "it would lose its driver, and its restartPolicy leaves no retry"
-        if driver and restarts.left == 0
-        else None
-    )
+    if restarts.left == 0 and any(_spark_place(application, pod).role == "driver" for pod in loss.pods):
+        return "it would lose its driver, and its restartPolicy leaves no retry"
+    return None
 
 
 RAYJOB = Kind(

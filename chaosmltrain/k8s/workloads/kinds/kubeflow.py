@@ -4,27 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chaosmltrain.k8s.client.api import Resource
-from chaosmltrain.k8s.client.objects import Object, container_restarts, dig, labels_of
-from chaosmltrain.k8s.workloads.kinds.model import (
-    Group,
-    Kind,
-    Loss,
-    Place,
-    Restarts,
-    by_conditions,
-    number_in,
-)
+from chaosmltrain.k8s.client.objects import Object, container_restarts, dig, labels_of, number_in
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Loss, Place, Restarts, by_conditions
 
+_LABELS = "training.kubeflow.org"
 _ROLE_ORDER = ("chief", "master", "worker", "launcher", "ps", "evaluator")
 _LAUNCHER_BACKOFF_LIMIT = 6
 
 
 def _specs_key(job: Object) -> str:
     return str(next((key for key in job["spec"] if key.endswith("ReplicaSpecs")), ""))
-
-
-def _replica_specs(job: Object) -> dict[str, Object]:
-    return {role.lower(): spec for role, spec in dig(job, "spec", _specs_key(job), default={}).items()}
 
 
 def _groups(job: Object) -> list[Group]:
@@ -39,18 +28,14 @@ def _groups(job: Object) -> list[Group]:
 
 def _place(job: Object, pod: Object) -> Place:
     labels = labels_of(pod)
-    role = labels.get("training.kubeflow.org/replica-type") or labels.get(
-        "training.kubeflow.org/job-role", ""
-    )
-    number = number_in(pod, "training.kubeflow.org/replica-index")
-    return Place(role.lower(), 0 if role.lower() == "launcher" else number)
+    role = (labels.get(f"{_LABELS}/replica-type") or labels.get(f"{_LABELS}/job-role", "")).lower()
+    return Place(role, 0 if role == "launcher" else number_in(pod, f"{_LABELS}/replica-index"))
 
 
 def _restarts(job: Object, pods: Sequence[Object], default_limit: int | None = None) -> Restarts:
     statuses = dig(job, "status", "replicaStatuses", default={}).values()
-    used = max(
-        sum(map(container_restarts, pods)), sum(dig(status, "failed", default=0) for status in statuses)
-    )
+    failed = sum(dig(status, "failed", default=0) for status in statuses)
+    used = max(failed, sum(map(container_restarts, pods)))
     limit = dig(job, "spec", "runPolicy", "backoffLimit", default=default_limit)
     return Restarts(used, None if limit is None else max(0, limit - used))
 
@@ -60,8 +45,9 @@ def _out_of_restarts(job: Object, restarts: Restarts, loss: Loss) -> str | None:
 
 
 def _fatal(job: Object, restarts: Restarts, loss: Loss, default_policy: str = "OnFailure") -> str | None:
+    specs = {role.lower(): spec for role, spec in dig(job, "spec", _specs_key(job), default={}).items()}
     for role in sorted({_place(job, pod).role for pod in loss.pods}):
-        if dig(_replica_specs(job), role, "restartPolicy", default=default_policy) == "Never":
+        if dig(specs, role, "restartPolicy", default=default_policy) == "Never":
             return f"the restartPolicy of its {role} is Never"
     return _out_of_restarts(job, restarts, loss)
 
@@ -69,17 +55,8 @@ def _fatal(job: Object, restarts: Restarts, loss: Loss, default_policy: str = "O
 PYTORCHJOB = Kind(
     "PyTorchJob",
     Resource("kubeflow.org/v1", "pytorchjobs"),
-    "training.kubeflow.org/job-name",
-    by_conditions(
-        {
-            "Failed": "failed",
-            "Succeeded": "succeeded",
-            "Suspended": "suspended",
-            "Restarting": "restarting",
-            "Running": "running",
-        },
-        otherwise="pending",
-    ),
+    f"{_LABELS}/job-name",
+    by_conditions("Failed", "Succeeded", "Suspended", "Restarting", "Running", otherwise="pending"),
     _groups,
     _place,
     _restarts,

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from chaosmltrain.k8s.client.api import Resource
-from chaosmltrain.k8s.client.objects import Object, condition, container_restarts, dig, labels_of
+from chaosmltrain.k8s.client.objects import Object, condition, container_restarts, dig
 
 Phase = Literal["pending", "running", "restarting", "suspended", "succeeded", "failed"]
+
+# What a true condition means, in whichever kind has it.
+_PHASES: dict[str, Phase] = {
+    **dict.fromkeys(["Failed", "FailureTarget"], "failed"),
+    **dict.fromkeys(["Complete", "Completed", "Succeeded", "SuccessCriteriaMet"], "succeeded"),
+    "Suspended": "suspended",
+    "Restarting": "restarting",
+    "Running": "running",
+}
 
 
 class State(NamedTuple):
@@ -75,20 +84,15 @@ class Kind:
     aliases: tuple[str, ...] = ()
 
 
-def by_conditions(phases: dict[str, Phase], otherwise: Phase = "running") -> Callable[[Object], State]:
+def by_conditions(*conditions: str, otherwise: Phase = "running") -> Callable[[Object], State]:
     """The phase of the first of these conditions that is true."""
 
     def state(workload: Object) -> State:
-        for kind, phase in phases.items():
+        for kind in conditions:
             if found := condition(workload, kind):
-                return State(phase, ": ".join(filter(None, [found.get("reason"), found.get("message")])))
+                words = filter(None, [found.get("reason"), found.get("message")])
+                return State(_PHASES[kind], ": ".join(words))
         suspended = dig(workload, "spec", "suspend") or dig(workload, "spec", "runPolicy", "suspend")
         return State("suspended" if suspended else otherwise)
 
     return state
-
-
-def number_in(pod: Object, key: str) -> int | None:
-    """The number in a pod's label, or else in its annotation."""
-    value = str(labels_of(pod).get(key) or dig(pod, "metadata", "annotations", key))
-    return int(value) if value.isdecimal() else None

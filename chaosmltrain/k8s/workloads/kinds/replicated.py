@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from chaosmltrain.k8s.client.api import Resource
 from chaosmltrain.k8s.client.names import selector_text
-from chaosmltrain.k8s.client.objects import Object, dig, name_of
-from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Place, State, number_in
+from chaosmltrain.k8s.client.objects import Object, dig, name_of, number_in
+from chaosmltrain.k8s.workloads.kinds.model import Group, Kind, Place, State
 
 
 def _replicas(workload: Object) -> int:
