@@ -13,7 +13,7 @@ from chaoslib.exceptions import InterruptExecution, InvalidActivity
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.access import Access, Configuration, Secrets
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.results import FAIL, PASS, to_json
 from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
 from chaosmltrain.evidence.results import Continuity, Costs
@@ -23,18 +23,6 @@ from chaosmltrain.review.verdict import judge
 from chaosmltrain.runs import current
 from chaosmltrain.runs.ledger import ledger_root
 from chaosmltrain.runs.run import Run
-
-__all__ = [
-    "after_activity_control",
-    "after_experiment_control",
-    "after_hypothesis_control",
-    "before_experiment_control",
-    "cleanup_control",
-    "configure_control",
-    "validate_control",
-]
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 
 class _Experiment:
@@ -69,7 +57,7 @@ def before_experiment_control(
 ) -> None:
     """Refuse an experiment whose chaosk8s activities would reach another cluster than ours."""
     if "chaosk8s." in str(context):
-        from chaosmltrain.k8s.client.one_cluster import require_one_cluster
+        from chaosmltrain.k8s.client.endpoints import require_one_cluster
 
         try:
             require_one_cluster(context, configuration, secrets)

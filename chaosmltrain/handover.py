@@ -12,30 +12,18 @@ activity to the next. With this control:
 - `${mltrain_reply}` is the text that the last HTTP action got back, quoted for use in a URL.
 """
 
-import logging
 from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.results import PASS, mapping
 from chaosmltrain.evidence.results import FaultResult
 from chaosmltrain.review.journal import Phase, Record
 from chaosmltrain.review.outcomes import outcome
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.runs.run import Run
-
-__all__ = [
-    "after_activity_control",
-    "after_method_control",
-    "before_activity_control",
-    "before_method_control",
-    "before_rollback_control",
-    "configure_control",
-]
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 
 @dataclass

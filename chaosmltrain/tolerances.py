@@ -4,17 +4,85 @@ The runner passes the probe's result as `value`. Each returns a bool and logs th
 any fault or restart, budgets on what a fault cost are met, so one hypothesis serves before and after.
 """
 
-from collections.abc import Iterator
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from chaosmltrain.activity.arguments import Amount, Fraction, Names, Seconds, Whole, require_among
-from chaosmltrain.activity.results import FAIL, PASS, Verdict
+from chaoslib.exceptions import ActivityFailed
+
+from chaosmltrain.activity.arguments import (
+    Amount,
+    Fraction,
+    Names,
+    Seconds,
+    Whole,
+    convert_arguments,
+    require_among,
+)
+from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.results import FAIL, PASS, Verdict, fits, from_json, to_json
 from chaosmltrain.evidence.results import Continuity, LatestCheckpoint, Paced, Recovery, RestartResult
-from chaosmltrain.runs.budgets import budget, not_passed, within
+from chaosmltrain.runs.current import current_run
 
 __all__ = ["checkpoint_fresh", "loss_continuous", "recovered_within", "throughput_kept"]
 
+Rules = Callable[..., Iterator[str]]
 
-@budget(LatestCheckpoint, "latest_checkpoint")
+_VALUE = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
+
+
+def _budget(kind: type, probe: str) -> Callable[[Rules], Callable[..., bool]]:
+    """Turn a function that takes a result of this `kind`, and yields each miss, into a tolerance."""
+
+    def decorate(rules: Rules) -> Callable[..., bool]:
+        own = inspect.Signature(list(inspect.signature(rules).parameters.values())[1:])
+
+        @functools.wraps(rules)
+        def tolerance(*args: Any, value: Any = None, **kwargs: Any) -> bool:
+            try:
+                limits = convert_arguments(own, *args, **kwargs)
+                if not fits(kind, value):
+                    raise Problem(f"`value` must be the result of {probe}.")
+                misses = list(rules(from_json(kind, value), **limits))
+            except Problem as error:
+                # The runner counts an exception as a miss, and shows its message nowhere.
+                _note(rules.__name__, {}, [str(error).rstrip(".")])
+                raise ActivityFailed(str(error)) from None
+            _note(rules.__name__, limits, misses)
+            return not misses
+
+        vars(tolerance)["__signature__"] = inspect.Signature([*own.parameters.values(), _VALUE])
+        return tolerance
+
+    return decorate
+
+
+def _note(name: str, limits: dict[str, Any], misses: list[str]) -> None:
+    reason = f"{name} was missed: {'; '.join(misses)}." if misses else f"{name} was met."
+    if misses:
+        logger.warning("  %s", reason)
+    current_run().note_budget(
+        {"tolerance": name, "limits": to_json(limits), "met": not misses, "reason": reason}
+    )
+
+
+def _not_passed(found: Verdict) -> Iterator[str]:
+    if found.status != PASS:
+        yield found.reason.rstrip(".")
+
+
+def _within(found: Verdict, key: str, least: float | None = None, most: float | None = None) -> Iterator[str]:
+    if (figure := getattr(found, key)) is None:
+        if (least, most) != (None, None):
+            yield f"{key} could not be measured"
+    elif most is not None and figure > most:
+        yield f"{key} is {figure:.4g}, over the limit of {most:g}"
+    elif least is not None and figure < least:
+        yield f"{key} is {figure:.4g}, under the minimum of {least:g}"
+
+
+@_budget(LatestCheckpoint, "latest_checkpoint")
 def checkpoint_fresh(
     found: LatestCheckpoint,
     max_age: Seconds | None = None,
@@ -35,9 +103,9 @@ def checkpoint_fresh(
     from chaosmltrain.saves.model import PARTS
 
     require_among("must_hold", must_hold, PARTS)
-    yield from not_passed(found)
-    yield from within(found, "age_seconds", most=max_age)
-    yield from within(found, "steps_behind", most=max_steps_behind)
+    yield from _not_passed(found)
+    yield from _within(found, "age_seconds", most=max_age)
+    yield from _within(found, "steps_behind", most=max_steps_behind)
     if missing := [part for part in must_hold if part not in found.holds]:
         yield f"{found.name} shows no {' and no '.join(missing)}"
     if found.incomplete and not allow_incomplete:
@@ -51,7 +119,7 @@ def checkpoint_fresh(
             yield f"no checkpoint was saved {when}{unknown_why}"
 
 
-@budget(Continuity, "loss_continuity")
+@_budget(Continuity, "loss_continuity")
 def loss_continuous(
     found: Continuity, allow: Names = (), max_relative_shift: Amount | None = None
 ) -> Iterator[str]:
@@ -85,7 +153,7 @@ def loss_continuous(
     yield from dict.fromkeys(miss for verdict in verdicts for miss in misses(verdict))
 
 
-@budget(Recovery, "recovery")
+@_budget(Recovery, "recovery")
 def recovered_within(
     found: Recovery,
     max_time_to_first_step: Seconds | None = None,
@@ -94,20 +162,20 @@ def recovered_within(
     min_goodput: Fraction | None = None,
 ) -> Iterator[str]:
     """Budget `recovery`. A figure that is budgeted but could not be measured is a miss."""
-    yield from not_passed(found)
+    yield from _not_passed(found)
     if found.faults or found.restart_count:
-        yield from within(found, "seconds_to_first_step", most=max_time_to_first_step)
-        yield from within(found, "seconds_to_catch_up", most=max_time_to_catch_up)
-        yield from within(found, "lost_steps", most=max_lost_steps)
-        yield from within(found, "goodput", least=min_goodput)
+        yield from _within(found, "seconds_to_first_step", most=max_time_to_first_step)
+        yield from _within(found, "seconds_to_catch_up", most=max_time_to_catch_up)
+        yield from _within(found, "lost_steps", most=max_lost_steps)
+        yield from _within(found, "goodput", least=min_goodput)
 
 
-@budget(Paced, "recovery or training_progress")
+@_budget(Paced, "recovery or training_progress")
 def throughput_kept(found: Paced, min_ratio: Amount = 0.9) -> Iterator[str]:
     """Budget `recovery` or `training_progress`: steps per second, over those before the fault.
 
     The pace that counts is that during a partition or contention, and that after any other fault.
     """
-    yield from not_passed(found)
+    yield from _not_passed(found)
     if found.faults or found.restart_count:
-        yield from within(found, "throughput_ratio", least=min_ratio)
+        yield from _within(found, "throughput_ratio", least=min_ratio)

@@ -9,6 +9,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -168,3 +169,15 @@ def convert_arguments(signature: inspect.Signature, /, *args: Any, **kwargs: Any
     return {
         name: checked(name, signature.parameters[name].annotation, value) for name, value in given.items()
     }
+
+
+def parse_share(name: str, share: float | str, below: float = math.inf) -> float:
+    written = str(share).strip()
+    is_percent = written.endswith("%")
+    with suppress(ValueError):
+        value = float(written.removesuffix("%")) / (100 if is_percent else 1)
+        # A bare 25 surely means 25%, and must not be taken for 2500%.
+        if 0 <= value < (below if is_percent else 1):
+            return value
+    limit = "" if below == math.inf else f" below {below:.0%},"
+    raise Problem(f"`{name}` must be a percentage{limit} such as 25%, or a share below 1, not {written!r}.")

@@ -1,4 +1,8 @@
-"""Errors that users read. Entry points turn them into `ActivityFailed`."""
+"""What users read: the console's logger, and errors, which entry points turn into `ActivityFailed`."""
+
+import logging
+
+logger = logging.getLogger("chaostoolkit.mltrain")
 
 
 class Problem(Exception):

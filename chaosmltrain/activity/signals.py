@@ -4,7 +4,6 @@ The runner turns SIGTERM into an ordinary `Exception`, which its old generation 
 and lets SIGHUP kill it outright. `SystemExit` interrupts both generations properly.
 """
 
-import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -12,9 +11,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from chaosmltrain.activity.errors import logger
 from chaosmltrain.activity.nudger import Nudger
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 _ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _RUNNER_EXITS = [getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2") if hasattr(signal, name)]

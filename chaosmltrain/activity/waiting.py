@@ -1,14 +1,11 @@
 """Every wait has a deadline and says what it is waiting for."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.results import PASS, Result
 from chaosmltrain.activity.signals import should_stop
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 _REPORT_EVERY_SECONDS = 10.0
 _NAP_SECONDS = 0.2

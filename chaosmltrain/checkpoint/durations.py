@@ -10,13 +10,11 @@ from statistics import median
 
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.evidence.observations import Fault, Measured
-from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves
 from chaosmltrain.runs.run import Context, Run
-from chaosmltrain.runs.saves import Saves
 from chaosmltrain.saves import names
 from chaosmltrain.saves.model import Checkpoint
-from chaosmltrain.storage.births import birth_time
-from chaosmltrain.storage.local import LocalStore
+from chaosmltrain.storage.local import LocalStore, birth_time
 
 # A file's times move with the kernel's tick, of up to 10 ms.
 _SHORTEST_SECONDS = 0.02

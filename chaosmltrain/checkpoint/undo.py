@@ -1,5 +1,6 @@
 """Undo `damage_checkpoint`, from its ledger record alone."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,8 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage
-from chaosmltrain.checkpoint.damage.strays import places_moved_to
 from chaosmltrain.storage import open_store
-from chaosmltrain.storage.base import Store
+from chaosmltrain.storage.base import Entry, Store
 
 _RESTORED = "every byte is back"
 _REWRITTEN = "left as it is: it is whole, or the trainer has written it since"
@@ -42,7 +42,7 @@ def repair(data: dict[str, Any], access: Access) -> str:
 
 
 def _mend_moved(damage: Damage, store: Store, access: Access) -> Iterator[str]:
-    for place in places_moved_to(damage, store):
+    for place in _places_moved_to(damage, store):
         hands = hands_for(replace(damage, file=place), access)
         is_broken = not store.stat(place) if damage.mode == "hide" else hands.is_damaged()
         if is_broken and hands.restore():
@@ -61,6 +61,39 @@ def _why_not_wanted(damage: Damage, store: Store) -> str | None:
         return "the trainer has rotated away the checkpoint before it"
     now = {path: [entry.size, entry.modified] for path in damage.companions if (entry := store.stat(path))}
     return None if now == damage.companions else "the files beside it have changed"
+
+
+def _places_moved_to(damage: Damage, store: Store) -> list[str]:
+    """Where else in `path` the file may be now or, if it was hidden, belongs."""
+    files = {each.path: each for each in store.walk(damage.path) if not each.link}
+    if damage.mode == "hide":
+        places = _beside_companions(damage, files)
+    else:
+        places = [path for path, each in files.items() if _may_be(damage, each)]
+    return [place for place in places if place != damage.file]
+
+
+def _may_be(damage: Damage, entry: Entry) -> bool:
+    """A local file keeps its inode when it is renamed. An object is then known by its metadata."""
+    if "://" in entry.path:
+        return entry.size == damage.harm.size_after
+    return entry.version.partition(":")[0] == damage.version.partition(":")[0]
+
+
+def _beside_companions(damage: Damage, files: dict[str, Entry]) -> list[str]:
+    if not damage.companions:
+        return []
+    old = posixpath.dirname(posixpath.commonprefix([damage.file, *damage.companions]))
+    first = next(iter(damage.companions)).removeprefix(old)
+
+    def holds_companions(folder: str) -> bool:
+        found = {path: files.get(folder + path.removeprefix(old)) for path in damage.companions}
+        return {
+            path: each and [each.size, each.modified] for path, each in found.items()
+        } == damage.companions
+
+    folders = [path.removesuffix(first) for path in files if path.endswith(first)]
+    return [folder + damage.file.removeprefix(old) for folder in folders if holds_companions(folder)]
 
 
 UNDO = {"checkpoint.damage": repair}

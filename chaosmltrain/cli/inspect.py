@@ -10,6 +10,7 @@ import click
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
+from chaosmltrain.activity.errors import logger
 from chaosmltrain.activity.results import PASS, counted, from_json, time_span
 from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
 from chaosmltrain.evidence.results import Continuity
@@ -50,7 +51,7 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
             checked(name, Regex | None, given[name])
         layout = {**chosen("name_pattern", "marker"), "verify": "checksum" if checksum else "structure"}
         options = Options(chosen("metric", "pattern"), chosen("restart_step", "reference"), layout)
-        logging.getLogger("chaostoolkit.mltrain").addFilter(_is_no_result)
+        logger.addFilter(_is_no_result)
         found = inspect_paths(paths, options)
         reports.append(report := report_of(found))
         if as_json:

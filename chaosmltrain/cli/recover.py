@@ -13,7 +13,7 @@ from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.cli import NO_VERDICT
 from chaosmltrain.runs.ledger import ledger_root
-from chaosmltrain.runs.recovery import Recovered, recover_runs
+from chaosmltrain.runs.undo import Recovered, recover_runs
 
 
 @click.command()

@@ -4,9 +4,9 @@ import click
 
 from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
 from chaosmltrain.review import DEFAULT_MARGIN
+from chaosmltrain.review.loading import review_journals
 from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal, writing
 from chaosmltrain.review.report import overall
-from chaosmltrain.review.reviewing import review_journals
 
 
 @click.command()

@@ -1,14 +1,14 @@
 """Take Compute Engine VMs away from a training job."""
 
 from chaosmltrain.activity.results import Result
-from chaosmltrain.compute.orders import Order, order_action
+from chaosmltrain.compute.selection import Order
 from chaosmltrain.compute.strike import strike
-from chaosmltrain.faults.injection import Injection
+from chaosmltrain.faults.injection import Injection, fault_action, fault_action_without
 
 __all__ = ["preempt_instances", "reset_instances", "stop_instances"]
 
 
-@order_action(without=("allow_deletion",))
+@fault_action_without("allow_deletion")
 def stop_instances(injection: Injection, order: Order) -> Result:
     """Shut VMs down cleanly, and return once they are off, which must be within `timeout`.
 
@@ -32,7 +32,7 @@ def stop_instances(injection: Injection, order: Order) -> Result:
     return strike(injection, "stop", order)
 
 
-@order_action()
+@fault_action
 def preempt_instances(injection: Injection, order: Order) -> Result:
     """Really preempt Spot or preemptible VMs with a maintenance event, and wait until they are off.
 
@@ -45,7 +45,7 @@ def preempt_instances(injection: Injection, order: Order) -> Result:
     return strike(injection, "preempt", order)
 
 
-@order_action(without=("duration", "discard_local_ssd", "allow_deletion", "restore_timeout"))
+@fault_action_without("duration", "discard_local_ssd", "allow_deletion", "restore_timeout")
 def reset_instances(injection: Injection, order: Order) -> Result:
     """Cut the power of VMs with no warning, as a host failure does. They boot again at once.
 

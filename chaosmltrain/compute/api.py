@@ -10,7 +10,7 @@ from typing import Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.gcp import clients, operations
+from chaosmltrain.gcp import calls, clients
 
 _PAGE_SIZE = 500
 
@@ -41,13 +41,13 @@ class ZoneOperation:
     what: str
 
 
-def progress(access: Access, operation: ZoneOperation) -> operations.Progress:
+def progress(access: Access, operation: ZoneOperation) -> calls.Progress:
     request = {"project": operation.project, "zone": operation.zone, "operation": operation.name}
     found = ask(
         access, "ZoneOperations.get", request, f"follow {operation.what}", "compute.zoneOperations.get"
     )
     error = describe_errors(found.error.errors) or found.http_error_message or None
-    return operations.Progress(found.status == type(found).Status.DONE, error)
+    return calls.Progress(found.status == type(found).Status.DONE, error)
 
 
 def describe_errors(errors: Any) -> str:
@@ -55,7 +55,7 @@ def describe_errors(errors: Any) -> str:
 
 
 def await_zone_operation(access: Access, operation: ZoneOperation, deadline: Deadline) -> None:
-    operations.await_operation(operation.what, lambda: progress(access, operation), deadline)
+    calls.await_operation(operation.what, lambda: progress(access, operation), deadline)
 
 
 def find_operation(access: Access, project: str, zone: str, request_id: str) -> str | None:

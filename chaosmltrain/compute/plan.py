@@ -16,8 +16,7 @@ from chaosmltrain.activity.results import counted, listed
 from chaosmltrain.compute import power
 from chaosmltrain.compute.groups import GroupRef, read_group, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, why_not_preemptible
-from chaosmltrain.compute.orders import Order
-from chaosmltrain.compute.selection import select
+from chaosmltrain.compute.selection import Order, select
 
 FaultVerb = Literal["stop", "reset", "preempt"]
 

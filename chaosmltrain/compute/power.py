@@ -11,7 +11,7 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import ZoneOperation, ask, progress
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms, went_down, why_not_preemptible
 from chaosmltrain.gcp import calls
-from chaosmltrain.gcp.operations import OperationFailed
+from chaosmltrain.gcp.calls import OperationFailed
 
 Verb = Literal["stop", "reset", "preempt", "start"]
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.arguments import text
+from chaosmltrain.activity.arguments import Count, Locations, Names, Percent, Regex, Seconds, Whole, text
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.compute.groups import GroupRef, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, list_vms, read_vms
@@ -94,3 +94,29 @@ def _selection(description: str, refs: list[VmRef], found: dict[VmRef, Vm]) -> S
     return Selection(
         description, [found[ref] for ref in refs if ref in found], [r for r in refs if r not in found]
     )
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asked for. `stop_instances` and `preempt_instances` describe the fields."""
+
+    instances: Names | None = None
+    _: KW_ONLY
+    labels: Labels | None = None
+    group: str | None = None
+    project_id: str | None = None
+    zone: str | None = None
+    region: str | None = None
+    count: Count | None = None
+    percent: Percent | None = None
+    max_nodes: Count = 3
+    seed: Whole | None = None
+    duration: Seconds | None = None
+    discard_local_ssd: bool = False
+    allow_deletion: bool = False
+    allow_runner: bool = False
+    output: Locations | None = None
+    output_pattern: Regex | None = None
+    output_timeout: Seconds = 120
+    timeout: Seconds = 300
+    restore_timeout: Seconds = 600

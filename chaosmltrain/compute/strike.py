@@ -11,8 +11,8 @@ from chaosmltrain.compute import power, undo
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.instances import Vm
 from chaosmltrain.compute.mentions import Mentions
-from chaosmltrain.compute.orders import Order
 from chaosmltrain.compute.plan import FaultVerb, Victim, plan
+from chaosmltrain.compute.selection import Order
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.gcp.calls import Refused
 

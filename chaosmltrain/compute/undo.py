@@ -20,7 +20,7 @@ from chaosmltrain.compute.groups import GroupRef, Member, read_members
 from chaosmltrain.compute.instances import COMING_UP, GOING_DOWN, OFF, Vm, VmRef, read_vms
 from chaosmltrain.compute.plan import Victim
 from chaosmltrain.gcp import calls, settings
-from chaosmltrain.gcp.operations import Progress
+from chaosmltrain.gcp.calls import Progress
 
 KIND = "compute.down"
 # Held while a request is on its way, so that an undo on another thread cannot overtake it.

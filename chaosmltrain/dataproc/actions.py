@@ -3,15 +3,15 @@
 `project_id` and `region` default to the configuration's `gcp_project_id` and `gcp_region`.
 """
 
-from chaosmltrain.activity.arguments import Count, Names, Percent, Seconds, Whole
+from chaosmltrain.activity.arguments import Seconds, Whole
 from chaosmltrain.activity.results import Result, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.power import preempt_vms
 from chaosmltrain.dataproc.api import Dataproc
-from chaosmltrain.dataproc.clusters import PRIMARY, SECONDARY, policy_uri
+from chaosmltrain.dataproc.clusters import policy_uri
 from chaosmltrain.dataproc.decommission import Decommission
 from chaosmltrain.dataproc.plans import Plan, Target, plan_decommission, plan_preemption
-from chaosmltrain.faults.injection import Injection, fault_action
+from chaosmltrain.faults.injection import Injection, fault_action, fault_action_without
 
 __all__ = ["decommission_workers", "preempt_workers"]
 
@@ -19,17 +19,10 @@ __all__ = ["decommission_workers", "preempt_workers"]
 @fault_action
 def decommission_workers(
     injection: Injection,
-    cluster: str,
+    target: Target,
     *,
-    job: str | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    workers: Names = (),
-    max_nodes: Count = 3,
-    primary: bool = False,
     grace_period: Seconds = 0,
     duration: Seconds | None = None,
-    allow_no_restart: bool = False,
     timeout: Seconds = 900,
     restore_timeout: Seconds = 900,
     project_id: str | None = None,
@@ -50,8 +43,6 @@ def decommission_workers(
     null), `size_before`, `size_after`, `policy` (the one detached, or null) and `seconds_to_remove`.
     """
     api = Dataproc(injection.access, project_id, region)
-    pool = PRIMARY if primary else SECONDARY
-    target = Target(cluster, pool, count, percent, workers, max_nodes, job, allow_no_restart)
     plan = plan_decommission(api, target, grace_period)
     api.require_operations()
     if policy := policy_uri(plan.cluster) or None:
@@ -60,7 +51,7 @@ def decommission_workers(
 
     def changed(plan: Plan, gone: list[str], size: int) -> Result:
         sizes = {"size_before": plan.size, "size_after": size}
-        return {**_taken(plan, gone), "pool": pool.name, **sizes, "policy": policy}
+        return {**_taken(plan, gone), "pool": target.pool.name, **sizes, "policy": policy}
 
     if injection.dry_run:
         detach = "detach the autoscaling policy and " if policy else ""
@@ -79,22 +70,16 @@ def decommission_workers(
         seconds = deadline.elapsed - began
         injection.mark_landing()
         hit, evidence = plan.watch.judge(gone)
-        reason = f"Removed {listed(gone)} from {cluster} {how}. {evidence}"
+        reason = f"Removed {listed(gone)} from {target.cluster} {how}. {evidence}"
         return injection.landed(reason, hit, duration, **changed(plan, gone, size), seconds_to_remove=seconds)
 
 
-@fault_action
+@fault_action_without("primary")
 def preempt_workers(
     injection: Injection,
-    cluster: str,
+    target: Target,
     *,
-    job: str | None = None,
-    count: Count | None = None,
-    percent: Percent | None = None,
-    workers: Names = (),
-    max_nodes: Count = 3,
     seed: Whole | None = None,
-    allow_no_restart: bool = False,
     timeout: Seconds = 600,
     project_id: str | None = None,
     region: str | None = None,
@@ -109,7 +94,6 @@ def preempt_workers(
     Returns `hit`, `cluster`, `workers` (those preempted) and `job_workers` (those that ran the job, or null).
     """
     api = Dataproc(injection.access, project_id, region)
-    target = Target(cluster, SECONDARY, count, percent, workers, max_nodes, job, allow_no_restart)
     plan, vms = plan_preemption(api, target, seed)
     if injection.dry_run:
         return injection.planned(f"Would preempt {plan.victims}.", **_taken(plan, plan.names))

@@ -12,10 +12,9 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.clusters import Pool
 from chaosmltrain.dataproc.messages import AutoscalingPolicy, Cluster, Job
 from chaosmltrain.gcp import settings
-from chaosmltrain.gcp.calls import TIMEOUT_SECONDS, Refused, call
+from chaosmltrain.gcp.calls import TIMEOUT_SECONDS, Progress, Refused, await_operation, call
 from chaosmltrain.gcp.clients import ask, base_url
 from chaosmltrain.gcp.credentials import credentials
-from chaosmltrain.gcp.operations import Progress, await_operation
 
 _UPDATE, _USE_POLICY = "dataproc.clusters.update", "dataproc.autoscalingPolicies.use"
 _JOB_ID = re.compile(r"[-\w]{1,100}", re.ASCII)

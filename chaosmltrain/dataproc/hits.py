@@ -15,7 +15,7 @@ from chaosmltrain.dataproc import jobs, yarn
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.logs import DriverOutput
 from chaosmltrain.dataproc.messages import Cluster, Job
-from chaosmltrain.evidence.jobs import Witness
+from chaosmltrain.evidence.observations import Witness
 
 # Not a release of an idle executor, which Spark words differently.
 _LOST = re.compile(rb"Lost executor \S+ on ([-\w.]+)|Executor \S+ on ([-\w.]+) is decommissioned")

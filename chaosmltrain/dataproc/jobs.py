@@ -7,7 +7,7 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.dataproc.messages import Cluster, Job
-from chaosmltrain.evidence.jobs import JobState, Witness
+from chaosmltrain.evidence.observations import JobState, Witness
 
 _WITNESS_SECONDS = 2.0
 _QUEUED_APPLICATION = ("NEW", "NEW_SAVING", "SUBMITTED", "ACCEPTED")

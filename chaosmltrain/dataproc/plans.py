@@ -2,9 +2,9 @@
 
 import random
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
-from chaosmltrain.activity.arguments import share_of
+from chaosmltrain.activity.arguments import Count, Names, Percent, share_of
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
 from chaosmltrain.compute.groups import Member
@@ -12,7 +12,7 @@ from chaosmltrain.compute.instances import Vm, read_vms
 from chaosmltrain.compute.power import require_operations
 from chaosmltrain.dataproc import clusters, jobs
 from chaosmltrain.dataproc.api import Dataproc
-from chaosmltrain.dataproc.clusters import PRIMARY, Pool
+from chaosmltrain.dataproc.clusters import PRIMARY, SECONDARY, Pool
 from chaosmltrain.dataproc.hits import JobWatch
 from chaosmltrain.dataproc.messages import Cluster
 from chaosmltrain.dataproc.workers import all_names, group_of, read_workers
@@ -26,16 +26,21 @@ class Target:
     """What the user asked for."""
 
     cluster: str
-    pool: Pool
-    count: int | None
-    percent: float | None
-    names: tuple[str, ...]
-    max_nodes: int
-    job: str | None
-    allow_no_restart: bool
+    _: KW_ONLY
+    job: str | None = None
+    count: Count | None = None
+    percent: Percent | None = None
+    workers: Names = ()
+    max_nodes: Count = 3
+    primary: bool = False
+    allow_no_restart: bool = False
+
+    @property
+    def pool(self) -> Pool:
+        return PRIMARY if self.primary else SECONDARY
 
     def __post_init__(self) -> None:
-        if (self.count is not None) + (self.percent is not None) + bool(self.names) > 1:
+        if (self.count is not None) + (self.percent is not None) + bool(self.workers) > 1:
             raise Problem("Give only one of `count`, `percent` and `workers`.")
 
 
@@ -63,7 +68,7 @@ def _plan(api: Dataproc, target: Target) -> Plan:
     clusters.require_workers_can_go(cluster)
     workers = read_workers(api, cluster, pool)
     present = [worker.name for worker in workers]
-    names = sorted(set(target.names))
+    names = sorted(set(target.workers))
     if unknown := [name for name in names if name not in present]:
         if pool is not PRIMARY and unknown[0] in PRIMARY.config(cluster).instance_names:
             raise Problem(f"{unknown[0]} is a primary worker, which only `primary` lets a decommission take.")

@@ -12,8 +12,7 @@ from chaosmltrain.dataproc.clusters import BUSY, POOLS, described, policy_uri, s
 from chaosmltrain.dataproc.decommission import KIND
 from chaosmltrain.dataproc.messages import Cluster
 from chaosmltrain.dataproc.workers import read_workers, shortfall, yarn_shortfall
-from chaosmltrain.gcp.calls import Refused, request_id
-from chaosmltrain.gcp.operations import OperationFailed
+from chaosmltrain.gcp.calls import OperationFailed, Refused, request_id
 from chaosmltrain.gcp.settings import require_endpoint
 
 # The policy gets time of its own, since waiting for workers may have used up the rest.

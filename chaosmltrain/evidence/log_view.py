@@ -8,8 +8,7 @@ from itertools import pairwise
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
-from chaosmltrain.evidence.jobs import JobState
-from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.evidence.observations import Fault, JobState
 
 if TYPE_CHECKING:  # It loads NumPy.
     from chaosmltrain.logs.history import History, Position

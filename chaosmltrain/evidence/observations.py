@@ -1,6 +1,6 @@
 """What a run notes as it goes. Nothing edits a note: a later one adds to it."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -110,3 +110,25 @@ def doubt(faults: Sequence[Fault]) -> str | None:
     if unmet and not any(fault.state == "started" for fault in faults):
         return f"Nothing was shown, because no fault has restarted the training since {unmet.action}."
     return None
+
+
+@dataclass(frozen=True)
+class JobState:
+    # "succeeded" and "failed" are final: nothing will start the job again.
+    phase: Literal["running", "waiting", "succeeded", "failed"]
+    # A clause for a reason, such as "the trainer exited with code 1".
+    detail: str
+    # Starts since the fault, also those that logged nothing. None if unknown.
+    launches: int | None = None
+    # No process that ran when the fault struck is left, so any new point comes from a new attempt.
+    replaced: bool = False
+    # It has failed since the fault, so it did not ride that out, and only a new attempt proves anything.
+    crashed: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("succeeded", "failed")
+
+
+# Called at every poll, so one that asks a remote service caches its answer for a moment.
+Witness = Callable[[], JobState]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain.evidence.jobs import JobState
 from chaosmltrain.evidence.log_view import LogView
-from chaosmltrain.evidence.observations import Fault
+from chaosmltrain.evidence.observations import Fault, JobState
 from chaosmltrain.logs.history import Curve, History
 
 

@@ -1,20 +1,15 @@
 """Time a fault against the checkpoints: inside a save, or after a damage and before the next save."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.evidence.jobs import Witness
-from chaosmltrain.evidence.observations import Fault
-from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, identity
+from chaosmltrain.evidence.observations import Fault, Witness
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves, identity
 from chaosmltrain.runs.run import Run
-from chaosmltrain.runs.saves import Saves
 from chaosmltrain.saves.model import Checkpoint, Survey
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 _MOST_UNSEEN_SAVES = 5
 _WITNESS_SECONDS = 1.0

@@ -15,8 +15,9 @@ import functools
 import inspect
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from chaosmltrain.activity.arguments import Location, Locations, Seconds
@@ -24,8 +25,7 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.evidence.jobs import Witness
-from chaosmltrain.evidence.observations import Concluded, Fault, Hit, Landed, Marks
+from chaosmltrain.evidence.observations import Concluded, Fault, Hit, Landed, Marks, Witness
 from chaosmltrain.evidence.results import FaultResult
 from chaosmltrain.faults.aiming import SaveAim, pending_damage, require_untouched
 from chaosmltrain.runs.activities import Activity, activity
@@ -174,7 +174,8 @@ class Injection:
                 if job.replaced or job.crashed or job.ended:
                     self.run.logs.look()
                     return
-            self.run.closed.wait(_WITNESS_SECONDS)
+            # Some old processes may outlive the fault for good, so the looks grow sparse.
+            self.run.closed.wait(max(_WITNESS_SECONDS, (time.time() - fault.struck_at) / 10))
 
     def _give_back_after(self, duration: float) -> None:
         if not self.run.closed.wait(duration):
@@ -188,20 +189,35 @@ def _with_landing(marks: Marks, now: Mapping[str, Any]) -> Marks:
     return {key: {**marks[key], "landed": now[key]} if key in now else marks[key] for key in marks}
 
 
-def fault_action(function: Callable[..., Result]) -> Activity:
+def fault_action(function: Activity, without: Sequence[str] = ()) -> Activity:
     """An activity that injects a fault. However early it fails, the run remembers that it did.
 
-    `function` takes an `Injection` first. Its callers give that class's keyword arguments instead.
+    `function` takes an `Injection` first, and may take dataclasses of arguments that it shares with its like.
+    Its callers give their fields instead, but for those in `without`. By position, they precede `timeout`.
     """
-    own = inspect.signature(function).parameters.values()
-    shared = [
-        each for each in inspect.signature(Injection).parameters.values() if each.kind is each.KEYWORD_ONLY
-    ]
+    first, *rest = inspect.signature(function).parameters.values()
+    groups = {each.name: each.annotation for each in rest if hasattr(each.annotation, "__dataclass_fields__")}
+    own = [each for each in rest if each.name not in groups]
+
+    def fields(kind: type) -> list[inspect.Parameter]:
+        hidden = ("context", "action", *without)
+        return [each for each in inspect.signature(kind).parameters.values() if each.name not in hidden]
 
     @functools.wraps(function)
-    def inject(context: Context, **arguments: Any) -> Result:
-        common = {each.name: arguments.pop(each.name) for each in shared if each.name in arguments}
-        return function(Injection(context, function.__name__, **common), **arguments)
+    def inject(context: Context, **given: Any) -> Result:
+        def made(kind: type, *leading: Any) -> Any:
+            return kind(
+                *leading, **{each.name: given.pop(each.name) for each in fields(kind) if each.name in given}
+            )
 
-    vars(inject)["__signature__"] = inspect.Signature([*own, *shared])
+        grouped = {name: made(kind) for name, kind in groups.items()}
+        return function(made(Injection, context, function.__name__), **grouped, **given)
+
+    at = next((n for n, each in enumerate(own) if each.name == "timeout"), len(own))
+    public = [first, *own[:at], *chain(*map(fields, groups.values())), *own[at:], *fields(Injection)]
+    vars(inject)["__signature__"] = inspect.Signature(sorted(public, key=lambda each: each.kind))
     return activity(inject, is_fault=True)
+
+
+def fault_action_without(*names: str) -> Callable[[Activity], Activity]:
+    return functools.partial(fault_action, without=names)

@@ -1,18 +1,17 @@
-"""One call to a Google API: a time limit, bounded retries, and one sentence on failure.
+"""Call a Google API with a time limit, bounded retries and one sentence on failure; await its operations.
 
 cluster = call("read the cluster a", lambda: client.get_cluster(request, **ONCE), "container.clusters.get")
 """
 
-import logging
 import re
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem, logger
+from chaosmltrain.activity.results import capitalised
 from chaosmltrain.activity.waiting import Deadline
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 TIMEOUT_SECONDS = 60
 # The clients' own retries differ by method, and resend some calls that are not safe to repeat.
@@ -84,3 +83,31 @@ def _explain(what: str, code: int, message: str, permission: str, in_doubt: bool
         why = f"{message} (HTTP {code})" if code else message
     sentence = f"Cannot {what}: {why}."
     return Problem(sentence) if in_doubt else Refused(sentence, code)
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: bool
+    # Google reports a failed operation as done, with an error beside it.
+    error: str | None = None
+    detail: str = ""
+
+
+class OperationFailed(Problem):
+    """The operation is over, and may have done part of its work."""
+
+
+def await_operation(what: str, look: Callable[[], Progress], deadline: Deadline) -> None:
+    """`what` is a noun phrase, such as "the resize of the pool spot". Giving up cancels nothing."""
+    progress = Progress(False)
+
+    def described() -> str:
+        return f"{what} ({progress.detail})" if progress.detail else what
+
+    for _ in deadline.sparse_polls(described):
+        progress = look()
+        if progress.done and progress.error:
+            raise OperationFailed(f"{capitalised(what)} failed: {progress.error.rstrip('.')}.")
+        if progress.done:
+            return
+    raise Problem(f"Gave up waiting for {described()} after {deadline.seconds:g} s.")

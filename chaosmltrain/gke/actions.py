@@ -11,17 +11,17 @@ from dataclasses import replace
 from chaosmltrain.activity.arguments import Seconds, Whole
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import Result
-from chaosmltrain.faults.injection import Injection
+from chaosmltrain.faults.injection import Injection, fault_action_without
 from chaosmltrain.gke import pools, preemption, resizing
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.faults import strikes
 from chaosmltrain.k8s.faults.plans import Plan, plan_nodes
-from chaosmltrain.k8s.faults.targets import Limits, Target, targeted_fault
+from chaosmltrain.k8s.faults.targets import Limits, Target
 
 __all__ = ["drain_preemptible_nodes", "preempt_nodes", "resize_node_pool"]
 
 
-@targeted_fault(without=("node_selector", "allow_on_demand"))
+@fault_action_without("node_selector", "allow_on_demand")
 def drain_preemptible_nodes(
     injection: Injection,
     target: Target,
@@ -43,7 +43,7 @@ def drain_preemptible_nodes(
     return strikes.drain(injection, plan, timeout, grace_period, duration)
 
 
-@targeted_fault(without=("node_selector", "allow_on_demand"))
+@fault_action_without("node_selector", "allow_on_demand")
 def preempt_nodes(
     injection: Injection,
     target: Target,
@@ -65,7 +65,7 @@ def preempt_nodes(
     return preemption.preempt(injection, plan, timeout, restore_timeout)
 
 
-@targeted_fault(without=("node_selector", "count", "percent"))
+@fault_action_without("node_selector", "count", "percent")
 def resize_node_pool(
     injection: Injection,
     target: Target,

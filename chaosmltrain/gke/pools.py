@@ -11,9 +11,8 @@ from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.groups import Group, GroupRef, read_group
-from chaosmltrain.gcp.calls import ONCE, call
+from chaosmltrain.gcp.calls import ONCE, Progress, await_operation, call
 from chaosmltrain.gcp.gke_access import cluster_manager, cluster_path, get_cluster
-from chaosmltrain.gcp.operations import Progress, await_operation
 from chaosmltrain.gcp.settings import resource_name
 from chaosmltrain.k8s.workloads.nodes import POOL_LABEL
 

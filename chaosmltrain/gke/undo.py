@@ -1,11 +1,10 @@
 """Undo the changes to a node pool, from their ledger records alone."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem, logger
 from chaosmltrain.activity.results import listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
@@ -17,8 +16,6 @@ from chaosmltrain.gke.pools import Pool, PoolApi
 from chaosmltrain.gke.resizing import TERRAFORM_NOTE
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.runs.undo import Undo
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 # GKE honours disruption budgets and grace periods for up to an hour.
 _LONGEST_SHRINK_SECONDS = 4200

@@ -7,12 +7,12 @@ makes the pick repeatable.
 
 from chaosmltrain.activity.arguments import Amount, Count, Seconds
 from chaosmltrain.activity.results import Result
-from chaosmltrain.faults.injection import Injection
+from chaosmltrain.faults.injection import Injection, fault_action, fault_action_without
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.names import Image
 from chaosmltrain.k8s.faults import partitions, stress, strikes
 from chaosmltrain.k8s.faults.plans import plan_nodes, plan_pods, plan_stress
-from chaosmltrain.k8s.faults.targets import Limits, Target, targeted_fault
+from chaosmltrain.k8s.faults.targets import Limits, Target
 from chaosmltrain.k8s.faults.timed_containers import Span
 
 __all__ = ["drain_nodes", "kill_workers", "partition_workers", "simulate_preemption", "stress_nodes"]
@@ -20,7 +20,7 @@ __all__ = ["drain_nodes", "kill_workers", "partition_workers", "simulate_preempt
 _ABOUT_NODES = ("node_selector", "allow_on_demand", "allow_shared_nodes")
 
 
-@targeted_fault()
+@fault_action
 def drain_nodes(
     injection: Injection,
     target: Target,
@@ -48,7 +48,7 @@ def drain_nodes(
     return strikes.drain(injection, plan, timeout, grace_period, duration)
 
 
-@targeted_fault()
+@fault_action
 def simulate_preemption(
     injection: Injection,
     target: Target,
@@ -71,7 +71,7 @@ def simulate_preemption(
     return strikes.preempt(injection, plan, timeout, grace_period, duration)
 
 
-@targeted_fault(without=_ABOUT_NODES)
+@fault_action_without(*_ABOUT_NODES)
 def kill_workers(
     injection: Injection, target: Target, limits: Limits, timeout: Seconds = 300, *, grace_period: Seconds = 0
 ) -> Result:
@@ -91,7 +91,7 @@ def kill_workers(
     return strikes.kill(injection, plan, timeout, grace_period)
 
 
-@targeted_fault(without=_ABOUT_NODES)
+@fault_action_without(*_ABOUT_NODES)
 def partition_workers(
     injection: Injection,
     target: Target,
@@ -122,7 +122,7 @@ def partition_workers(
     return partitions.partition(injection, plan, addresses, image or partitions.IMAGE, duration, timeout)
 
 
-@targeted_fault()
+@fault_action
 def stress_nodes(
     injection: Injection,
     target: Target,

@@ -15,7 +15,7 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.local import processes
 from chaosmltrain.local.commands import Command, RestartPolicy, require_program, search_path
-from chaosmltrain.local.preemption import end_processes
+from chaosmltrain.local.processes import end_processes
 from chaosmltrain.local.supervisor import Orders
 from chaosmltrain.local.trainings import Training, training_named
 from chaosmltrain.runs.activities import activity
@@ -196,11 +196,7 @@ def _is_stopped(process: psutil.Process) -> bool:
 
 @activity
 def stop_training(
-    context: Context,
-    grace_period: Seconds = 0,
-    *,
-    name: str | None = None,
-    dry_run: bool = False,
+    context: Context, grace_period: Seconds = 0, *, name: str | None = None, dry_run: bool = False
 ) -> Result:
     """End the training `name`, or all that this run started, for good. This is clean-up, not a fault.
 

@@ -13,6 +13,9 @@ from contextlib import suppress
 
 import psutil
 
+from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.waiting import Deadline
+
 TOKEN_VARIABLE = "CHAOSMLTRAIN_TRAINING"
 WORKER_VARIABLE = "CHAOSMLTRAIN_WORKER"
 
@@ -84,3 +87,27 @@ def kill_all(find: Callable[[], list[psutil.Process]], timeout: float) -> list[p
 
 def descendants() -> list[psutil.Process]:
     return [child for child in psutil.Process().children(recursive=True) if is_alive(child)]
+
+
+def end_processes(
+    first: list[psutil.Process], warn_group: bool, grace_period: float, timeout: float
+) -> tuple[bool, float]:
+    """End `first` and all their descendants. The grace period is over once the first processes have left.
+
+    Returns whether those had to be killed, and the seconds that it all took.
+    """
+    start = time.monotonic()
+    family = with_descendants(first)
+    if grace_period > 0:
+        # A paused process could not act on the warning.
+        send(family, signal.SIGCONT)
+        send(family if warn_group else first, signal.SIGTERM)
+        for _ in Deadline(grace_period).polls("the trainer to exit after SIGTERM", 0.02):
+            if not any(map(is_alive, first)):
+                break
+    killed = any(map(is_alive, first))
+    # The first processes go first, or a shell would report its child's death as an exit of its own.
+    send(first, signal.SIGKILL)
+    if survivors := kill_all(lambda: with_descendants(family), timeout):
+        raise Problem(f"Process {survivors[0].pid} was still alive {timeout:g} s after SIGKILL.")
+    return killed, time.monotonic() - start

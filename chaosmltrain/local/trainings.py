@@ -21,9 +21,9 @@ from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import counted
 from chaosmltrain.activity.signals import shielded
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.evidence.jobs import JobState, Witness
+from chaosmltrain.evidence.observations import JobState, Witness
 from chaosmltrain.local import processes
-from chaosmltrain.local.preemption import end_processes
+from chaosmltrain.local.processes import end_processes
 from chaosmltrain.local.supervisor import HOLD_FILE, Orders, State, read_state
 from chaosmltrain.runs.ledger import Change
 from chaosmltrain.runs.run import Run

@@ -44,9 +44,9 @@ def review(
     """
     # The control imports this package, and needs none of these.
     from chaosmltrain.activity.errors import Problem
+    from chaosmltrain.review.loading import review_journals
     from chaosmltrain.review.outputs import writing
     from chaosmltrain.review.outputs.document import document
-    from chaosmltrain.review.reviewing import review_journals
 
     files = {"html": html, "junit": junit, "markdown": markdown, "json": json}
     spot = {

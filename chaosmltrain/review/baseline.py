@@ -43,10 +43,7 @@ def compare(report: Report, old: Report, margin: float) -> Report:
     notes += [f"The earlier run is of another experiment: {old.title}"] if old.title != report.title else []
     return replace(
         report,
-        status=verdict.status,
-        reason=verdict.reason,
-        cause=verdict.cause,
-        hint=verdict.hint,
+        **vars(verdict),
         problems=tuple(problems),
         notes=(*report.notes, *notes),
         figures=tuple(figures) if report.figures else (),

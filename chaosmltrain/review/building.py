@@ -4,17 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from chaosmltrain.activity.results import PASS, from_json, mapping, number
-from chaosmltrain.evidence.results import (
-    Audit,
-    CheckpointList,
-    Continuity,
-    Costs,
-    Described,
-    LatestCheckpoint,
-    Recovery,
-    ThinnedCurve,
-    Undone,
-)
+from chaosmltrain.evidence import results
 from chaosmltrain.review import extracts, wording
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Record, is_dry, moment, text
@@ -26,17 +16,16 @@ def build_report(source: str, journal: Journal) -> Report:
     verdict = judge(journal)
     # What the baseline saw is not the picture of a run that went on to a fault.
     struck = any(record.is_ours for record in fault_records(journal))
-    recoveries = [each for each in journal.results(Recovery) if each.faults or not struck]
-    costs = recoveries[-1] if recoveries else from_json(Costs, journal.summary.get("costs"))
-    judged = next((each for each in reversed(journal.results(Continuity)) if each.faults or not struck), None)
-    curve = judged.curve if judged else from_json(ThinnedCurve, journal.summary.get("curve"))
+    recoveries = [each for each in journal.results(results.Recovery) if each.faults or not struck]
+    costs = recoveries[-1] if recoveries else from_json(results.Costs, journal.summary.get("costs"))
+    judged = next(
+        (each for each in reversed(journal.results(results.Continuity)) if each.faults or not struck), None
+    )
+    curve = judged.curve if judged else from_json(results.ThinnedCurve, journal.summary.get("curve"))
     return Report(
         source,
         text(journal.experiment.get("title")) or source,
-        verdict.status,
-        verdict.reason,
-        verdict.cause,
-        verdict.hint,
+        **vars(verdict),
         problems=tuple(problems(journal)),
         notes=tuple(_notes(journal)),
         started=moment(journal.raw.get("start")),
@@ -49,15 +38,15 @@ def build_report(source: str, journal: Journal) -> Report:
         carried_on=struck and costs.restart_count == costs.lost_steps == 0,
         training=extracts.training(curve, judged.restarts if judged else None),
         checkpoints=extracts.checkpoints(_checkpoints_seen(journal), journal.summary.get("faults", [])),
-        timings=extracts.timings(journal.results(LatestCheckpoint), costs),
+        timings=extracts.timings(journal.results(results.LatestCheckpoint), costs),
     )
 
 
-def _checkpoints_seen(journal: Journal) -> Iterator[Described]:
+def _checkpoints_seen(journal: Journal) -> Iterator[results.Described]:
     for record in journal.in_order:
-        if listed := record.read(CheckpointList):
+        if listed := record.read(results.CheckpointList):
             yield from listed.checkpoints
-        elif newest := record.read(LatestCheckpoint):
+        elif newest := record.read(results.LatestCheckpoint):
             yield newest
 
 
@@ -65,7 +54,7 @@ def _notes(journal: Journal) -> Iterator[str]:
     faults = [] if journal.summary or is_dry(journal.experiment) else fault_records(journal)
     if any(not record.is_ours for record in faults):
         yield "Each action that ran without an error counts as a fault: the journal cannot show what it hit."
-    elif faults and not any(record.read(Undone) for record in journal.during("rollback")):
+    elif faults and not any(record.read(results.Undone) for record in journal.during("rollback")):
         yield "With neither the control nor an `undo_faults` rollback, the journal does not show the undo."
     declared = journal.experiment.get("rollbacks")
     if declared and journal.during("method") and not journal.during("rollback"):
@@ -96,7 +85,7 @@ def _check(record: Record, journal: Journal) -> Check:
         verdict.hint,
         number(record.raw.get("duration")),
         extracts.measurements(record.output) + tuple((f"budget: {name}", value) for name, value in limits),
-        extracts.inner_checks(record.read(Continuity) or record.read(Audit)),
+        extracts.inner_checks(record.read(results.Continuity) or record.read(results.Audit)),
     )
 
 
@@ -116,5 +105,5 @@ def _changes(journal: Journal) -> Iterator[Change]:
     for change in journal.summary.get("changes", []):
         detail = text(change.get("error")) or text(change.get("note")) or None
         yield Change(text(change.get("description")), change.get("undone") is True, detail)
-    for done in () if journal.summary else journal.results(Undone):
+    for done in () if journal.summary else journal.results(results.Undone):
         yield from (Change(description, True) for description in done.undone)

@@ -4,18 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, listed, mapping, number
-from chaosmltrain.evidence.results import (
-    Audit,
-    Continuity,
-    Costs,
-    Described,
-    Finding,
-    LatestCheckpoint,
-    Listed,
-    RestartResult,
-    ThinnedAttempt,
-    ThinnedCurve,
-)
+from chaosmltrain.evidence import results
 from chaosmltrain.review import wording
 from chaosmltrain.review.journal import Json, mappings, text
 from chaosmltrain.review.report import NOT_RUN, Attempt, Check, Figure, Restart, Saved, Timings, Training
@@ -36,16 +25,16 @@ def measurements(result: Json) -> tuple[tuple[str, str], ...]:
     return tuple(found)
 
 
-def inner_checks(found: Continuity | Audit | None) -> tuple[Check, ...]:
+def inner_checks(found: results.Continuity | results.Audit | None) -> tuple[Check, ...]:
     """The checks of each restart, or an audit's findings."""
-    if isinstance(found, Audit):
+    if isinstance(found, results.Audit):
         unmade = (_finding(each, INCONCLUSIVE) for each in found.not_checked)
         return (*(_finding(each, FAIL) for each in found.findings), *unmade)
     restarts = tuple(map(_restart_check, found.restarts if found else ()))
     return restarts[0].parts if len(restarts) == 1 else restarts
 
 
-def _restart_check(restart: RestartResult) -> Check:
+def _restart_check(restart: results.RestartResult) -> Check:
     name = f"restart at step {wording.measure('step', restart.first_step_after)}"
     parts = (
         Check(wording.label(c.name), c.status.replace("skipped", NOT_RUN), c.reason) for c in restart.checks
@@ -53,7 +42,7 @@ def _restart_check(restart: RestartResult) -> Check:
     return Check(name, restart.status, restart.reason, parts=tuple(parts))
 
 
-def _finding(finding: Finding, status: str) -> Check:
+def _finding(finding: results.Finding, status: str) -> Check:
     place = finding.object or finding.workload
     name = finding.check + (f" in {place}" if place else "") + (" (allowed)" if finding.allowed else "")
     return Check(
@@ -61,25 +50,27 @@ def _finding(finding: Finding, status: str) -> Check:
     )
 
 
-def figures(costs: Costs) -> tuple[Figure, ...]:
+def figures(costs: results.Costs) -> tuple[Figure, ...]:
     """With no restart there was no recovery to measure."""
     return tuple(Figure(key, getattr(costs, key)) for key in wording.FIGURES if costs.restart_count)
 
 
-def pace(costs: Costs) -> tuple[Figure, ...]:
+def pace(costs: results.Costs) -> tuple[Figure, ...]:
     """For a fault that slows the training while it lasts, as a partition or contention does."""
     was_transient = costs.steps_per_second_during is not None
     return tuple(Figure(key, getattr(costs, key)) for key in wording.PACE if was_transient)
 
 
-def timings(newest: Sequence[LatestCheckpoint], costs: Costs) -> Timings:
+def timings(newest: Sequence[results.LatestCheckpoint], costs: results.Costs) -> Timings:
     saves = [seconds for each in newest if (seconds := each.save_seconds or 0) > 0]
     # A periodic save may fall in the grace period too, but the steps after it are lost.
     warned = costs.lost_steps == 0 and any(each.saved_during_grace for each in newest)
     return Timings(max(saves, default=None), costs.seconds_held, warned)
 
 
-def training(curve: ThinnedCurve | None, judged: Sequence[RestartResult] | None = None) -> Training | None:
+def training(
+    curve: results.ThinnedCurve | None, judged: Sequence[results.RestartResult] | None = None
+) -> Training | None:
     if not curve or not (attempts := tuple(filter(None, map(_attempt, curve.attempts)))):
         return None
     unjudged = (Restart(old.steps[-1], new.steps[0]) for old, new in pairwise(attempts))
@@ -87,14 +78,14 @@ def training(curve: ThinnedCurve | None, judged: Sequence[RestartResult] | None 
     return Training(curve.metric or "loss", curve.step_unit or "step", attempts, tuple(restarts))
 
 
-def _attempt(thinned: ThinnedAttempt) -> Attempt | None:
+def _attempt(thinned: results.ThinnedAttempt) -> Attempt | None:
     steps, rates = [step for step in thinned.steps if step is not None], [*(thinned.learning_rates or ())]
     if not steps or not len(steps) == len(thinned.steps) == len(thinned.losses):
         return None
     return Attempt(steps, [*thinned.losses], rates if len(rates) == len(steps) else [None] * len(steps))
 
 
-def _restart(judged: RestartResult) -> Restart | None:
+def _restart(judged: results.RestartResult) -> Restart | None:
     if judged.last_step_before is None or judged.first_step_after is None:
         return None
     rows = zip(judged.band.steps, judged.band.low, judged.band.high, strict=False) if judged.band else ()
@@ -104,12 +95,13 @@ def _restart(judged: RestartResult) -> Restart | None:
     return Restart(judged.last_step_before, judged.first_step_after, judged.status, judged.cause, band)
 
 
-def checkpoints(probed: Iterable[Described], faults: Sequence[Json] = ()) -> tuple[Saved, ...]:
+def checkpoints(probed: Iterable[results.Described], faults: Sequence[Json] = ()) -> tuple[Saved, ...]:
     """Each checkpoint that a fault or a probe saw. A later sight replaces an earlier one."""
     places = [marks for fault in faults for marks in mapping(fault.get("checkpoints")).values()]
-    marked = [from_json(Described, mark) for marks in places for mark in mapping(marks).values()]
+    marked = [from_json(results.Described, mark) for marks in places for mark in mapping(marks).values()]
     saved = [
-        Saved(c.name or "", c.step, c.problem if isinstance(c, Listed) else None) for c in [*marked, *probed]
+        Saved(c.name or "", c.step, c.problem if isinstance(c, results.Listed) else None)
+        for c in [*marked, *probed]
     ]
     # The trainer may since have written it again, but this is how the restart found it.
     broken = [mapping(fault.get("broken_checkpoint")) for fault in faults]

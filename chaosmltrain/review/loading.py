@@ -1,20 +1,40 @@
-"""Find journals, and read each into a report. One that cannot be read gets a report that says why."""
+"""From a review's arguments to its reports. A journal that cannot be read gets one that says why."""
 
 import glob
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from chaosmltrain.activity.arguments import parse_share
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import mapping, to_json
 from chaosmltrain.review import Source
+from chaosmltrain.review.baseline import as_baseline, compare
 from chaosmltrain.review.building import build_report
 from chaosmltrain.review.journal import parse
 from chaosmltrain.review.redaction import Redactor, printable, secrets_in
 from chaosmltrain.review.report import UNREADABLE, Report
+from chaosmltrain.review.spot.forecast import forecast
+from chaosmltrain.review.spot.terms import parse_terms
 
 MAX_BYTES = 1 << 30
+
+
+def review_journals(
+    journals: Sequence[Source], baseline: Source | None, margin: float | str, spot: Mapping[str, Any]
+) -> list[Report]:
+    if not journals:
+        raise Problem("Give at least one journal.")
+    share, terms = parse_share("--margin", margin), parse_terms(spot)
+    reports = [load_report(source) for pattern in journals for source in expand(pattern)]
+    if baseline is not None:
+        old = as_baseline(load_report(baseline))
+        reports = [*reports, old] if old.status == UNREADABLE else [compare(r, old, share) for r in reports]
+    if terms:
+        reports = [replace(report, forecast=forecast(report, terms)) for report in reports]
+    return reports
 
 
 def expand(source: Source) -> Iterator[Source]:

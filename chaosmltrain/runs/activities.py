@@ -5,7 +5,6 @@ An activity is written to take a `Context` first. Its callers give `configuratio
 
 import functools
 import inspect
-import logging
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +12,11 @@ from typing import Any
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.activity.arguments import convert_arguments, with_nested_variables
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, RunnerResult, to_json
 from chaosmltrain.activity.signals import interruptible, unwind_on_signals
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.runs.run import Context, Run
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 Activity = Callable[..., Result]
 

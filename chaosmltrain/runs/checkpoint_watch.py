@@ -1,5 +1,6 @@
-"""The checkpoint folders that a run has looked at, so that a fault can note what was newest in each."""
+"""The checkpoint folders that a run looks at: what is newest in each, and when a save begins."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,8 @@ SETTLE_SECONDS = 60
 # With nothing complete, a save that stands still for this long is not waited for.
 _STILL_SECONDS = 2.0
 _MAX_REMEMBERED_FILES = 100_000
+_LOCAL_POLL_SECONDS = 0.005
+_REMOTE_POLL_SECONDS = 0.25
 
 
 @dataclass
@@ -133,3 +136,36 @@ def require_checkpoint(watch: CheckpointWatch, max_age: float | None) -> None:
             f"Refusing to start: the newest complete checkpoint, {newest.name}, is {newest.age:.0f} s old, "
             f"over `max_checkpoint_age` ({max_age:g} s)."
         )
+
+
+class Saves:
+    """A save is an incomplete checkpoint that was not there a look ago. What was torn before is none."""
+
+    def __init__(self, watch: CheckpointWatch, busy_share: float = 0.5) -> None:
+        """`busy_share` is the most of its time that a caller who pauses for `interval` spends looking."""
+        self.watch = watch
+        self.found = Survey()
+        self._busy_share = busy_share
+        self._look_seconds = 0.0
+        self._leftovers: set[str] | None = None
+
+    @property
+    def interval(self) -> float:
+        least = _REMOTE_POLL_SECONDS if "://" in self.watch.path else _LOCAL_POLL_SECONDS
+        return max(least, self._look_seconds * (1 / self._busy_share - 1))
+
+    def look(self) -> Checkpoint | None:
+        """The save that has begun since the last look."""
+        start, known = time.thread_time(), {each.name for each in self.found.incomplete}
+        try:
+            self.found = self.watch.survey()
+        except Missing:
+            self.found = Survey()
+        self._look_seconds = time.thread_time() - start
+        names = {each.name for each in self.found.incomplete}
+        self._leftovers = names if self._leftovers is None else self._leftovers & names
+        return next((each for each in reversed(self.unfinished()) if each.name not in known), None)
+
+    def unfinished(self) -> list[Checkpoint]:
+        """The saves that began since the first look, and had not ended at the last."""
+        return [each for each in self.found.incomplete if each.name not in (self._leftovers or ())]

@@ -5,8 +5,7 @@ import time
 from collections.abc import Hashable
 from typing import Any
 
-from chaosmltrain.evidence.jobs import JobState, Witness
-from chaosmltrain.evidence.observations import Fault, Measured, Observation, faults_in
+from chaosmltrain.evidence.observations import Fault, JobState, Measured, Observation, Witness, faults_in
 
 
 class Recorder:

@@ -1,18 +1,18 @@
-"""Carry out the undo records of a ledger."""
+"""Carry out the undo records of a ledger: a live run's, or one whose runner died."""
 
-import logging
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.errors import Problem, logger
 from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.signals import shielded
 from chaosmltrain.activity.tables import UNDO_STEPS
 from chaosmltrain.evidence.observations import Released
-from chaosmltrain.runs.ledger import Change, Ledger
-
-logger = logging.getLogger("chaostoolkit.mltrain")
+from chaosmltrain.runs.ledger import LEDGER_FILE, Change, Ledger
 
 # Takes a change's data, is idempotent, copes with a change that was recorded but never made, and may return
 # a note. Stored ledgers rely on each kind and on its data.
@@ -50,3 +50,34 @@ def undo_changes(ledger: Ledger, changes: Sequence[Change], access: Callable[[Ch
 def describe_leftovers(changes: Sequence[Change]) -> str:
     listed = "; ".join(f"{change.description} ({change.error})" for change in changes)
     return f"{counted(len(changes), 'change')} could not be undone: {listed}. Run `chaos mltrain recover`."
+
+
+@dataclass(frozen=True)
+class Recovered:
+    run_id: str
+    state: Literal["live", "damaged", "read"]
+    changes: tuple[Change, ...] = ()
+    problem: str = ""
+
+
+def recover_runs(root: Path, access: Access, dry_run: bool = False) -> Iterator[Recovered]:
+    # Newest first, since a later run may have built on what an earlier one left.
+    for path in sorted(root.glob(f"*/{LEDGER_FILE}"), reverse=True):
+        yield _recover(Ledger(path.parent), access, dry_run)
+
+
+def _recover(ledger: Ledger, access: Access, dry_run: bool) -> Recovered:
+    run_id = ledger.folder.name
+    try:
+        if not ledger.claim():
+            return Recovered(run_id, "live")
+        ledger.load()
+    except (Problem, OSError) as error:
+        ledger.release(keep=True)
+        return Recovered(run_id, "damaged", problem=str(error))
+    changes = tuple(ledger.pending)
+    with shielded():
+        if not dry_run:
+            undo_changes(ledger, changes, lambda change: access)
+        ledger.release(keep=dry_run)
+    return Recovered(run_id, "read", changes)

@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import logging
 import os
 import struct
 import time
@@ -15,11 +14,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem, logger
 from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.storage.base import Entry, Store
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 MAX_HEADER_BYTES = 100_000_000
 CHUNK_BYTES = 8 << 20

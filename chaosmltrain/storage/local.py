@@ -1,13 +1,21 @@
 """Files of this machine."""
 
+import ctypes
 import glob
 import os
 import stat
+import struct
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.storage.base import Entry, limited
+
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+# The kernel's `struct statx`, which is the same on every architecture.
+_STATX_BYTES, _BTIME_OFFSET = 256, 80
 
 
 @contextmanager
@@ -69,3 +77,18 @@ class LocalStore:
 
     def _entries(self, paths: Iterable[str]) -> list[Entry]:
         return [entry for path in sorted(paths) if (entry := self.stat(path))]
+
+
+def birth_time(path: str) -> float | None:
+    """In seconds since 1970. None if the file is gone, or its file system keeps no such time."""
+    if sys.platform != "linux":
+        try:
+            return getattr(os.stat(path), "st_birthtime", None)
+        except OSError:
+            return None
+    statx, answer = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(_STATX_BYTES)
+    if statx is None or statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, answer):
+        return None
+    (known,) = struct.unpack_from("I", answer)
+    seconds, nanoseconds = struct.unpack_from("qI", answer, _BTIME_OFFSET)
+    return seconds + nanoseconds / 1e9 if known & _STATX_BTIME and seconds else None

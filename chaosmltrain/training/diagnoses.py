@@ -1,9 +1,8 @@
 """Say why the wait for the training to come back ended without proof. Pure."""
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, Verdict, counted
-from chaosmltrain.evidence.jobs import JobState
 from chaosmltrain.evidence.log_view import LogView
-from chaosmltrain.evidence.observations import Fault, doubt
+from chaosmltrain.evidence.observations import Fault, JobState, doubt
 from chaosmltrain.evidence.placing import is_placed
 from chaosmltrain.evidence.timeline import Timeline, confirmed_by
 from chaosmltrain.training.fallback import missed_fallback

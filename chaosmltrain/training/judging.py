@@ -12,9 +12,8 @@ from chaosmltrain.logs.history import Curve
 from chaosmltrain.logs.sources import open_log
 from chaosmltrain.runs.log_watch import LogWatch
 from chaosmltrain.runs.run import Run
-from chaosmltrain.training.aftermath import await_aftermath
+from chaosmltrain.training.aftermath import await_aftermath, await_progress
 from chaosmltrain.training.continuity.verdict import judge_log
-from chaosmltrain.training.progress import await_progress
 from chaosmltrain.training.thinning import thinned_curve
 
 # Catching up could take as long as the training itself, and would change nothing.

@@ -17,11 +17,10 @@ from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.runs.activities import probe
 from chaosmltrain.runs.run import Context, Run
 from chaosmltrain.training import costs
-from chaosmltrain.training.aftermath import await_aftermath
+from chaosmltrain.training.aftermath import await_aftermath, await_progress, steps_gained
 from chaosmltrain.training.continuity.causes import HINTS
 from chaosmltrain.training.fallback import FALL_BACK_HINT, broken_checkpoint_to_blame
 from chaosmltrain.training.judging import await_verdict, read_reference
-from chaosmltrain.training.progress import await_progress, steps_gained
 
 __all__ = ["loss_continuity", "recovery", "training_progress", "training_summary", "wait_for_step"]
 

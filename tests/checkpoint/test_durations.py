@@ -8,7 +8,7 @@ import chaosmltrain
 from chaosmltrain.checkpoint.durations import save_seconds
 from chaosmltrain.checkpoint.probes import latest_checkpoint
 from chaosmltrain.runs.run import Run
-from chaosmltrain.storage.births import birth_time
+from chaosmltrain.storage.local import birth_time
 from tests.support.checkpoints import safetensors_file, write
 from tests.support.waiting import until
 

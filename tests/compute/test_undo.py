@@ -10,7 +10,7 @@ from chaoslib.exceptions import ActivityFailed
 import chaosmltrain
 from chaosmltrain.compute.actions import preempt_instances, stop_instances
 from chaosmltrain.faults.actions import undo_faults
-from chaosmltrain.runs.recovery import recover_runs
+from chaosmltrain.runs.undo import recover_runs
 from tests.support.waiting import until
 
 

@@ -7,10 +7,9 @@ from google.cloud import container_v1
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
-from chaosmltrain.gcp.calls import Refused
+from chaosmltrain.gcp.calls import OperationFailed, Progress, Refused, await_operation
 from chaosmltrain.gcp.clients import base_url
 from chaosmltrain.gcp.gke_access import cluster_path, gke_connection
-from chaosmltrain.gcp.operations import OperationFailed, Progress, await_operation
 from chaosmltrain.gcp.settings import require_endpoint
 from tests.support.google.keys import service_account
 from tests.support.google.server import StandIn, route

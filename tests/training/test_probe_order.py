@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import chaosmltrain
 from chaosmltrain.checkpoint.probes import latest_checkpoint
-from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.evidence.observations import JobState
 from chaosmltrain.faults.injection import fault_action
 from chaosmltrain.local.actions import preempt_training, start_training
 from chaosmltrain.runs.current import current_run

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 import chaosmltrain
-from chaosmltrain.evidence.jobs import JobState
-from chaosmltrain.evidence.observations import Landed, Released
+from chaosmltrain.evidence.observations import JobState, Landed, Released
 from chaosmltrain.faults.actions import mark_fault
 from chaosmltrain.runs.current import current_run
 from chaosmltrain.tolerances import recovered_within, throughput_kept

@@ -12,7 +12,10 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
-from chaosmltrain.activity.access import Access
+from chaoslib import substitute
+from chaoslib.activity import get_all_activities_in_experiment
+
+from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import checked
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.gcp.gke_access import gke_connection
@@ -203,3 +206,23 @@ def _from_settings(settings: Any, origin: str, explicit: bool) -> Endpoint:
     return Endpoint(
         _url(settings.host), origin, explicit, tls, authorization, settings.tls_server_name, settings.proxy
     )
+
+
+def require_one_cluster(experiment: dict[str, Any], configuration: Configuration, secrets: Secrets) -> None:
+    """An activity sees only the secrets that it lists, and cannot tell that another lists others."""
+    ours: dict[str, Access] = {}
+    theirs: dict[str, Access] = {}
+    for activity in get_all_activities_in_experiment(experiment):
+        provider = activity.get("provider", {})
+        module, scopes = provider.get("module", ""), provider.get("secrets", ())
+        given = {key: value for scope in scopes for key, value in (secrets or {}).get(scope, {}).items()}
+        if module.startswith("chaosk8s."):
+            theirs[repr(given)] = Access(secrets=given)
+        elif module.startswith(("chaosmltrain.k8s.", "chaosmltrain.gke.")) or (
+            module.startswith("chaosmltrain.")
+            and "k8s://" in str(substitute(provider.get("arguments"), configuration, secrets))
+        ):
+            ours[repr(given)] = Access(configuration, given)
+    for endpoint in map(named_endpoint, ours.values() if theirs else ()):
+        for access in theirs.values():
+            require_same_for_chaosk8s(endpoint, access)

@@ -1,19 +1,13 @@
 """The arguments that the faults on Kubernetes share: what to strike, and how far to go."""
 
-import functools
-import inspect
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from chaosmltrain.activity.arguments import Count, Percent, Whole, share_of
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result
-from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.k8s.client.names import LabelValue, Namespace, Selector, WorkloadName
 from chaosmltrain.k8s.client.objects import Object, name_of
-from chaosmltrain.runs.activities import Activity
 
 
 @dataclass(frozen=True)
@@ -51,28 +45,3 @@ class Limits:
     allow_shared_nodes: bool = False
     allow_no_restart: bool = False
     allow_ownerless: bool = False
-
-
-def targeted_fault(without: Sequence[str] = ()) -> Callable[[Activity], Activity]:
-    """A `fault_action` that also takes a `Target` and `Limits`, whose fields its callers give instead.
-
-    They cannot give those in `without`. By position, `workload` and `ns` come just before `timeout`.
-    """
-    target, limits = (
-        {name: each for name, each in inspect.signature(kind).parameters.items() if name not in without}
-        for kind in (Target, Limits)
-    )
-
-    def decorate(function: Activity) -> Activity:
-        @functools.wraps(function)
-        def gather(injection: Injection, **given: Any) -> Result:
-            aim, bounds = ({key: given.pop(key) for key in given.keys() & keys} for keys in (target, limits))
-            return function(injection, Target(**aim), Limits(**bounds), **given)
-
-        first, _, _, *own = inspect.signature(function).parameters.values()
-        at = [each.name for each in own].index("timeout")
-        public = [first, *own[:at], *target.values(), *own[at:], *limits.values()]
-        vars(gather)["__signature__"] = inspect.Signature(sorted(public, key=lambda each: each.kind))
-        return fault_action(gather)
-
-    return decorate

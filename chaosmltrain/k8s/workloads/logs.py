@@ -1,6 +1,5 @@
 """`k8s://NAMESPACE/KIND/NAME`: a workload's output, as a folder with one file per container start."""
 
-import logging
 import threading
 import time
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from chaosmltrain.activity.access import Access, Connections
 from chaosmltrain.activity.arguments import Whole, checked
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem, logger
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import ApiError, Cluster, in_parallel
@@ -22,8 +21,6 @@ from chaosmltrain.k8s.workloads.finding import Workload, find_workload
 from chaosmltrain.k8s.workloads.kinds.model import Place
 from chaosmltrain.k8s.workloads.transcripts import Transcript
 from chaosmltrain.storage.base import Entry
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 _OPTIONS = {"role": LabelValue, "rank": Whole, "container": Namespace, "label_selector": Selector}
 _FRESH_SECONDS = 0.3

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.errors import Problem
-from chaosmltrain.evidence.jobs import JobState
+from chaosmltrain.evidence.observations import JobState
 from chaosmltrain.k8s.client.objects import is_finished, lifetimes
 from chaosmltrain.k8s.workloads.finding import Workload
 from chaosmltrain.k8s.workloads.health import assess

@@ -1,11 +1,10 @@
 """Follow a log's files, and turn what they hold into a history."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.errors import Missing, Problem, logger
 from chaosmltrain.logs import names
 from chaosmltrain.logs.assembly import Assembly
 from chaosmltrain.logs.choice import choose
@@ -19,8 +18,6 @@ from chaosmltrain.logs.sources.finding import Found, Tier, find_files
 from chaosmltrain.logs.sources.versions import Version, Versions
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Store
-
-logger = logging.getLogger("chaostoolkit.mltrain")
 
 # The first lines of a log may be of a rare kind. After so many points a drill keeps to its metric.
 _SETTLED_POINTS = 10

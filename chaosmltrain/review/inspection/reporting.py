@@ -1,5 +1,7 @@
 """From what some paths hold to a report. Pure."""
 
+from dataclasses import replace
+
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, from_json
 from chaosmltrain.evidence.results import Continuity, Costs, Listed
 from chaosmltrain.review import extracts
@@ -26,13 +28,10 @@ def report_of(found: Inspection) -> Report:
     title = ", ".join(found.paths)
     joined = [len(log["paths"]) for log in logs if len(log["paths"]) > 1]
     judged = from_json(Continuity, logs[0]["continuity"] if logs else None)
-    return Report(
+    report = Report(
         title,
         title,
-        UNREADABLE if found.unreadable else verdict.status,
-        verdict.reason,
-        verdict.cause,
-        verdict.hint,
+        **vars(verdict),
         problems=tuple(problems),
         notes=tuple(f"{n} paths were read as one log. Inspect separate runs one at a time." for n in joined),
         checks=(
@@ -43,6 +42,7 @@ def report_of(found: Inspection) -> Report:
         training=extracts.training(judged.curve, judged.restarts),
         checkpoints=extracts.checkpoints(from_json(Listed, c) for f in found.checkpoints for c in f["all"]),
     )
+    return replace(report, status=UNREADABLE) if found.unreadable else report
 
 
 def _check(name: str, phase: str, result: Result, judged: Continuity | None = None) -> Check:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain.activity.arguments import Count, Seconds, checked
+from chaosmltrain.activity.arguments import Count, Seconds, checked, parse_share
 from chaosmltrain.activity.errors import Problem
 from chaosmltrain.activity.results import listed
-from chaosmltrain.review.shares import parse_share
 
 DAY = 86400
 _PERIODS = {"h": 3600, "hour": 3600, "d": DAY, "day": DAY, "week": 7 * DAY, "month": 30 * DAY}
