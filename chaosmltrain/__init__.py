@@ -15,16 +15,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["__version__", "discover", "run"]
 
-JOB_OUTPUTS.update(
-    dataproc="chaosmltrain.dataproc.logs:open_output", k8s="chaosmltrain.k8s.workloads.logs:open_output"
-)
-UNDO_STEPS.update(
-    {
-        name: f"chaosmltrain.{name}.undo:UNDO"
-        for name in ("checkpoint", "compute", "dataproc", "gke", "local")
-    },
-    k8s="chaosmltrain.k8s.faults.undo:UNDO",
-)
+JOB_OUTPUTS["dataproc"] = "chaosmltrain.dataproc.logs:open_output"
+JOB_OUTPUTS["k8s"] = "chaosmltrain.k8s.workloads.logs:open_output"
+for _package in ("checkpoint", "compute", "dataproc", "gke", "k8s.faults", "local"):
+    UNDO_STEPS[_package.partition(".")[0]] = f"chaosmltrain.{_package}.undo:UNDO"
 
 
 def discover(discover_system: bool = True) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from chaoslib.exceptions import InterruptExecution, InvalidActivity
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.access import Access, Configuration, Secrets
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import FAIL, PASS, to_json
 from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
 from chaosmltrain.evidence.results import Continuity, Costs

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import PASS, mapping
 from chaosmltrain.evidence.results import FaultResult
 from chaosmltrain.review.journal import Phase, Record
@@ -128,11 +128,7 @@ def _variables(
         return {"mltrain_pod": name, "mltrain_pod_uid": uid_of(pod)}
     reply = mapping(record.raw.get("output")).get("body")
     # An empty id would turn a request about one attack into one about them all.
-    if (
-        record.is_action
-        and record.provider.get("type") == "http"
-        and isinstance(reply, str)
-        and reply.strip()
-    ):
+    is_request = record.is_action and record.provider.get("type") == "http"
+    if is_request and isinstance(reply, str) and reply.strip():
         return {"mltrain_reply": quote(reply.strip(), safe="")}
     return {}

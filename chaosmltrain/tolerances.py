@@ -20,10 +20,12 @@ from chaosmltrain.activity.arguments import (
     convert_arguments,
     require_among,
 )
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import FAIL, PASS, Verdict, fits, from_json, to_json
-from chaosmltrain.evidence.results import Continuity, LatestCheckpoint, Paced, Recovery, RestartResult
+from chaosmltrain.evidence.results import Continuity, LatestCheckpoint, Pace, Recovery, RestartResult
 from chaosmltrain.runs.current import current_run
+from chaosmltrain.saves.model import PARTS
+from chaosmltrain.training.continuity.causes import HINTS
 
 __all__ = ["checkpoint_fresh", "loss_continuous", "recovered_within", "throughput_kept"]
 
@@ -32,7 +34,7 @@ Rules = Callable[..., Iterator[str]]
 _VALUE = inspect.Parameter("value", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
-def _budget(kind: type, probe: str) -> Callable[[Rules], Callable[..., bool]]:
+def _budget(kind: type, probe: str, needed: type | None = None) -> Callable[[Rules], Callable[..., bool]]:
     """Turn a function that takes a result of this `kind`, and yields each miss, into a tolerance."""
 
     def decorate(rules: Rules) -> Callable[..., bool]:
@@ -42,7 +44,7 @@ def _budget(kind: type, probe: str) -> Callable[[Rules], Callable[..., bool]]:
         def tolerance(*args: Any, value: Any = None, **kwargs: Any) -> bool:
             try:
                 limits = convert_arguments(own, *args, **kwargs)
-                if not fits(kind, value):
+                if not fits(needed or kind, value):
                     raise Problem(f"`value` must be the result of {probe}.")
                 misses = list(rules(from_json(kind, value), **limits))
             except Problem as error:
@@ -62,9 +64,8 @@ def _note(name: str, limits: dict[str, Any], misses: list[str]) -> None:
     reason = f"{name} was missed: {'; '.join(misses)}." if misses else f"{name} was met."
     if misses:
         logger.warning("  %s", reason)
-    current_run().note_budget(
-        {"tolerance": name, "limits": to_json(limits), "met": not misses, "reason": reason}
-    )
+    budget = {"tolerance": name, "limits": to_json(limits), "met": not misses, "reason": reason}
+    current_run().note_budget(budget)
 
 
 def _not_passed(found: Verdict) -> Iterator[str]:
@@ -100,8 +101,6 @@ def checkpoint_fresh(
     With `allow_incomplete` false, any unfinished checkpoint newer than the complete one is a miss, even a
     save in progress.
     """
-    from chaosmltrain.saves.model import PARTS
-
     require_among("must_hold", must_hold, PARTS)
     yield from _not_passed(found)
     yield from _within(found, "age_seconds", most=max_age)
@@ -128,8 +127,6 @@ def loss_continuous(
     `allow` lists causes to accept. `max_relative_shift` accepts a `loss_shifted` of up to that share of the
     loss. Every failed check must be accepted, not only the leading one. An inconclusive result is a miss.
     """
-    from chaosmltrain.training.continuity.causes import HINTS
-
     require_among("allow", allow, HINTS)
 
     def misses(verdict: Verdict) -> Iterator[str]:
@@ -137,9 +134,7 @@ def loss_continuous(
         shift = restart.relative_shift
         small = max_relative_shift is not None and shift is not None and abs(shift) <= max_relative_shift
         # A restart can have several findings, and allowing the one that leads must not hide the others.
-        failed = [
-            Verdict(FAIL, check.reason, check.cause) for check in restart.checks if check.status == FAIL
-        ]
+        failed = [Verdict(FAIL, c.reason, c.cause) for c in restart.checks if c.status == FAIL]
         for each in (verdict, *failed):
             if not (each.status == PASS or each.cause in allow or (each.cause == "loss_shifted" and small)):
                 yield each.reason.rstrip(".")
@@ -170,8 +165,8 @@ def recovered_within(
         yield from _within(found, "goodput", least=min_goodput)
 
 
-@_budget(Paced, "recovery or training_progress")
-def throughput_kept(found: Paced, min_ratio: Amount = 0.9) -> Iterator[str]:
+@_budget(Recovery, "recovery or training_progress", needed=Pace)
+def throughput_kept(found: Recovery, min_ratio: Amount = 0.9) -> Iterator[str]:
     """Budget `recovery` or `training_progress`: steps per second, over those before the fault.
 
     The pace that counts is that during a partition or contention, and that after any other fault.

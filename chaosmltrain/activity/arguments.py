@@ -14,7 +14,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from chaosmltrain.activity.access import Configuration
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 _LEFTOVER = re.compile(r"\$\{[^}]*\}")
 _DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d)\s*")
@@ -165,10 +165,8 @@ def checked(name: str, hint: Any, value: Any) -> Any:
 
 def convert_arguments(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """The given arguments by name, each converted as it is annotated."""
-    given = signature.bind(*args, **kwargs).arguments
-    return {
-        name: checked(name, signature.parameters[name].annotation, value) for name, value in given.items()
-    }
+    given, declared = signature.bind(*args, **kwargs).arguments, signature.parameters
+    return {name: checked(name, declared[name].annotation, value) for name, value in given.items()}
 
 
 def parse_share(name: str, share: float | str, below: float = math.inf) -> float:

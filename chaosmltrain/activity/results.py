@@ -68,9 +68,7 @@ def to_json(value: Any) -> Any:
 
 
 def fits(kind: Any, raw: Any) -> bool:
-    return isinstance(raw, Mapping) and all(
-        each.name in raw for each in fields(kind) if each.default is MISSING
-    )
+    return all(each.name in mapping(raw) for each in fields(kind) if each.default is MISSING)
 
 
 def from_json(kind: type[_Typed], raw: Any) -> _Typed:
@@ -108,32 +106,3 @@ def number(value: Any) -> float | None:
     if isinstance(value, float):
         return value if math.isfinite(value) and abs(value) < 1e300 else None
     return value if type(value) is int and abs(value) < 2**63 else None
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
-
-
-def listed(names: Iterable[str], separator: str = ", ", most: int = 8) -> str:
-    """Names for a sentence, which must stay readable on a cluster of thousands."""
-    names = list(names)
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return separator.join(names[:most]) + more
-
-
-def time_span(seconds: float) -> str:
-    if 0 < seconds < 0.01:
-        return f"{seconds * 1000:.2g} ms"
-    if abs(seconds) < 100:
-        return f"{seconds:.2f} s" if abs(seconds) < 1 else f"{seconds:.1f} s"
-    if seconds >= 2 * 86400:
-        return f"{seconds / 86400:.3g} days"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min {rest} s".removesuffix(" 0 s")
-    return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
-
-
-def capitalised(clause: str) -> str:
-    """Unlike `str.capitalize`, it leaves the names further on as they are."""
-    return clause[:1].upper() + clause[1:]

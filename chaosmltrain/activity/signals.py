@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from chaosmltrain.activity.errors import logger
+from chaosmltrain.activity.messages import logger
 from chaosmltrain.activity.nudger import Nudger
 
 _ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]

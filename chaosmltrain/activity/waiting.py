@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import PASS, Result
 from chaosmltrain.activity.signals import should_stop
 

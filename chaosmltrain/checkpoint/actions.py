@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 
 from chaosmltrain.activity.arguments import Location
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage, Mode

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.saves.digests import RELIABLE, digest
 from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.saves.reading import Reader

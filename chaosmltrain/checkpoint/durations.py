@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from statistics import median
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.evidence.observations import Fault, Measured
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves
 from chaosmltrain.runs.run import Context, Run

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from chaosmltrain.activity.arguments import Location, Locations, Regex, Seconds
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, time_span
+from chaosmltrain.activity.messages import Missing, Problem, counted, time_span
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.checkpoint import reasons
 from chaosmltrain.checkpoint.backup import Backup, Comparison
@@ -86,14 +86,12 @@ def latest_checkpoint(
             measured = replace(measured, steps_behind=behind)
             reason += f" and {counted(behind, 'step')} behind the log"
     if pick and pick.problem and not pick.is_saving(settle):
-        reason = (
-            f"A resume would pick {pick.name}, but {pick.problem}; the newest complete one is {newest.name}."
-        )
+        picked = f"A resume would pick {pick.name}, but {pick.problem}"
+        reason = f"{picked}; the newest complete one is {newest.name}."
         return replace(measured, status=FAIL, reason=reason)
     if no_save:
-        return replace(
-            measured, status=INCONCLUSIVE, reason=f"No checkpoint followed {newest.name}{no_save}."
-        )
+        reason = f"No checkpoint followed {newest.name}{no_save}."
+        return replace(measured, status=INCONCLUSIVE, reason=reason)
     return replace(measured, reason="; ".join([reason, *reasons.remarks(found, newest, settle)]) + ".")
 
 
@@ -121,15 +119,9 @@ def list_checkpoints(
     counts = f"{counted(complete, 'complete checkpoint')} and {len(found.checkpoints) - complete} incomplete"
     passed: tuple[Status, str] = PASS, f"{path} holds {counts}."
     status, reason = passed if found.newest else reasons.none_complete(watch, found)
-    return CheckpointList(
-        status,
-        reason,
-        checkpoints=[
-            Listed(**_describe(c), complete=not c.problem, problem=c.problem) for c in found.checkpoints
-        ],
-        newest=found.newest.name if found.newest else None,
-        resume_would_pick=found.pick.name if found.pick else None,
-    )
+    listed = [Listed(**_describe(c), complete=not c.problem, problem=c.problem) for c in found.checkpoints]
+    newest, pick = (each.name if each else None for each in (found.newest, found.pick))
+    return CheckpointList(status, reason, checkpoints=listed, newest=newest, resume_would_pick=pick)
 
 
 @probe

@@ -1,6 +1,7 @@
 """From a survey or a comparison to a status, and the sentence that explains it."""
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, counted
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status
 from chaosmltrain.checkpoint.backup import Comparison
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
 from chaosmltrain.saves.inspection import UNJUDGED

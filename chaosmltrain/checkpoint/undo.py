@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage
 from chaosmltrain.storage import open_store
@@ -88,9 +87,8 @@ def _beside_companions(damage: Damage, files: dict[str, Entry]) -> list[str]:
 
     def holds_companions(folder: str) -> bool:
         found = {path: files.get(folder + path.removeprefix(old)) for path in damage.companions}
-        return {
-            path: each and [each.size, each.modified] for path, each in found.items()
-        } == damage.companions
+        seen = {path: each and [each.size, each.modified] for path, each in found.items()}
+        return seen == damage.companions
 
     folders = [path.removesuffix(first) for path in files if path.endswith(first)]
     return [folder + damage.file.removeprefix(old) for folder in folders if holds_companions(folder)]

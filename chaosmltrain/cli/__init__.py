@@ -12,7 +12,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NO_VERDICT = 2

@@ -11,7 +11,7 @@ import click
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Count, Location, Names, Seconds, checked
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.cli import EXIT_CODES
 from chaosmltrain.k8s.client.names import Namespace, WorkloadName

@@ -10,8 +10,8 @@ import click
 
 from chaosmltrain import __version__
 from chaosmltrain.activity.arguments import Regex, checked
-from chaosmltrain.activity.errors import logger
-from chaosmltrain.activity.results import PASS, counted, from_json, time_span
+from chaosmltrain.activity.messages import counted, logger, time_span
+from chaosmltrain.activity.results import PASS, from_json
 from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
 from chaosmltrain.evidence.results import Continuity
 from chaosmltrain.review import extracts, wording
@@ -42,7 +42,8 @@ def inspect(paths: tuple[str, ...], as_json: bool, html: str | None, checksum: b
     """
     with writing({"html": html}, [*paths, given["reference"]]) as reports:
         # `chaos mltrain --help` loads this module, and need not wait for NumPy.
-        from chaosmltrain.review.inspection import Options, inspect_paths, report_of
+        from chaosmltrain.review.inspection.finding import Options, inspect_paths
+        from chaosmltrain.review.inspection.reporting import report_of
 
         def chosen(*names: str) -> dict[str, Any]:
             return {name: given[name] for name in names}

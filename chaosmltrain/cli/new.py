@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.drills import TARGETS, templates
 from chaosmltrain.drills.model import build
 from chaosmltrain.drills.writing import SUFFIXES, as_text

@@ -10,7 +10,7 @@ from chaoslib.loader import load_experiment
 from chaoslib.secret import load_secrets
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.cli import NO_VERDICT
 from chaosmltrain.runs.ledger import ledger_root
 from chaosmltrain.runs.undo import Recovered, recover_runs

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 
 @click.command()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.compute.api import ZoneOperation, ask, describe_errors, paged
 from chaosmltrain.compute.instances import NAME, PROJECT, VmRef
 from chaosmltrain.gcp import calls

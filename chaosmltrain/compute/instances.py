@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.compute.api import paged
 
 NAME = r"[a-z0-9][-a-z0-9]*"

@@ -7,8 +7,7 @@ import re
 from collections.abc import Sequence
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Missing, Problem, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.instances import Vm
 from chaosmltrain.storage import open_store

@@ -11,8 +11,7 @@ import psutil
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import share_of
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import counted, listed
+from chaosmltrain.activity.messages import Missing, Problem, counted, listed
 from chaosmltrain.compute import power
 from chaosmltrain.compute.groups import GroupRef, read_group, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, why_not_preemptible

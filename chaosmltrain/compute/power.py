@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import capitalised, listed
+from chaosmltrain.activity.messages import Missing, Problem, capitalised, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import ZoneOperation, ask, progress
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms, went_down, why_not_preemptible

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 
 from chaosmltrain.activity.arguments import Count, Names, Seconds
-from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
+from chaosmltrain.activity.messages import counted, listed
+from chaosmltrain.activity.results import FAIL, PASS, Result, result
 from chaosmltrain.activity.waiting import await_result
 from chaosmltrain.compute.groups import GroupRef, Member, read_group, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, read_vms

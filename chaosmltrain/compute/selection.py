@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Count, Locations, Names, Percent, Regex, Seconds, Whole, text
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.compute.groups import GroupRef, read_members
 from chaosmltrain.compute.instances import Vm, VmRef, list_vms, read_vms
 from chaosmltrain.gcp import settings

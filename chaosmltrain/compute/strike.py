@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import Result, capitalised, listed
+from chaosmltrain.activity.messages import Missing, Problem, capitalised, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.signals import shielded
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import power, undo

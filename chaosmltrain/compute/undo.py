@@ -11,8 +11,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Missing, Problem, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import power
 from chaosmltrain.compute.api import ZoneOperation, find_operation, progress

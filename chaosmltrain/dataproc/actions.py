@@ -4,7 +4,8 @@
 """
 
 from chaosmltrain.activity.arguments import Seconds, Whole
-from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.messages import listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.power import preempt_vms
 from chaosmltrain.dataproc.api import Dataproc

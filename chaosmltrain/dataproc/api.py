@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.clusters import Pool
 from chaosmltrain.dataproc.messages import AutoscalingPolicy, Cluster, Job

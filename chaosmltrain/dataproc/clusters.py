@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import Problem, counted
 from chaosmltrain.dataproc.messages import Cluster, InstanceGroupConfig
 
 # States that end by themselves.

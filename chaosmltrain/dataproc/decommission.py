@@ -15,7 +15,7 @@ once more before it can resize. Its data:
 from collections.abc import Callable
 from typing import Any
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import BUSY, policy_uri, state

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, result, worst
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, result, worst
 from chaosmltrain.compute.groups import Member
 from chaosmltrain.dataproc.clusters import POOLS, Pool, described, policy_uri, state, state_name
 from chaosmltrain.dataproc.messages import Cluster

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc import jobs, yarn
 from chaosmltrain.dataproc.api import Dataproc

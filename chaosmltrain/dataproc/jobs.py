@@ -3,7 +3,7 @@
 import time
 from typing import Any, Literal
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.dataproc.messages import Cluster, Job

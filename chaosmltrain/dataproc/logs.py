@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import checked
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.dataproc import jobs
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.storage import open_store

@@ -5,8 +5,7 @@ import socket
 from dataclasses import KW_ONLY, dataclass, replace
 
 from chaosmltrain.activity.arguments import Count, Names, Percent, share_of
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.compute.groups import Member
 from chaosmltrain.compute.instances import Vm, read_vms
 from chaosmltrain.compute.power import require_operations

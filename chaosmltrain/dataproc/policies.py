@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from chaosmltrain.activity.arguments import Amount, Seconds, Whole, checked
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import FAIL, PASS, Result, counted, result
+from chaosmltrain.activity.messages import Problem, counted
+from chaosmltrain.activity.results import FAIL, PASS, Result, result
 from chaosmltrain.dataproc.messages import AutoscalingPolicy
 
 CHECKS = (

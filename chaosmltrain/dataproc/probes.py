@@ -4,17 +4,8 @@
 """
 
 from chaosmltrain.activity.arguments import Location, Names, Seconds, Whole, require_among
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import (
-    FAIL,
-    INCONCLUSIVE,
-    PASS,
-    Result,
-    Status,
-    capitalised,
-    counted,
-    result,
-)
+from chaosmltrain.activity.messages import Problem, capitalised, counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, result
 from chaosmltrain.activity.waiting import Deadline, await_result
 from chaosmltrain.dataproc import clusters, jobs, policies
 from chaosmltrain.dataproc.api import Dataproc

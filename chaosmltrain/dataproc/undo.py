@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.dataproc.api import Dataproc
 from chaosmltrain.dataproc.clusters import BUSY, POOLS, described, policy_uri, state

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.dataproc.clusters import state_name
 from chaosmltrain.dataproc.messages import Cluster, Job
 from chaosmltrain.gcp.calls import TIMEOUT_SECONDS, call

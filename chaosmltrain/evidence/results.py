@@ -50,13 +50,6 @@ class Pace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Paced(Pace, FaultAware):
-    """As much of a `Progress` or a `Recovery` as a budget on the pace reads."""
-
-    restart_count: int = 0
-
-
-@dataclass(frozen=True, kw_only=True)
 class Progress(Pace, StepReached):
     steps_per_second: float | None = None
 

@@ -1,7 +1,7 @@
 """Actions on the run's ledger."""
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import PASS, Result, counted
+from chaosmltrain.activity.messages import Problem, counted
+from chaosmltrain.activity.results import PASS, Result
 from chaosmltrain.evidence.results import Undone
 from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.runs.activities import activity

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import Fault, Witness
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves, identity

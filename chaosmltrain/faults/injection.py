@@ -21,7 +21,7 @@ from itertools import chain
 from typing import Any
 
 from chaosmltrain.activity.arguments import Location, Locations, Seconds
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
@@ -206,9 +206,8 @@ def fault_action(function: Activity, without: Sequence[str] = ()) -> Activity:
     @functools.wraps(function)
     def inject(context: Context, **given: Any) -> Result:
         def made(kind: type, *leading: Any) -> Any:
-            return kind(
-                *leading, **{each.name: given.pop(each.name) for each in fields(kind) if each.name in given}
-            )
+            names = given.keys() & {each.name for each in fields(kind)}
+            return kind(*leading, **{name: given.pop(name) for name in names})
 
         grouped = {name: made(kind) for name, kind in groups.items()}
         return function(made(Injection, context, function.__name__), **grouped, **given)

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from chaosmltrain.activity.errors import Missing, Problem, logger
-from chaosmltrain.activity.results import capitalised
+from chaosmltrain.activity.messages import Missing, Problem, capitalised, logger
 from chaosmltrain.activity.waiting import Deadline
 
 TIMEOUT_SECONDS = 60

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.gcp.settings import Service, is_anonymous
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import checked
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.gcp import settings
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.clients import client

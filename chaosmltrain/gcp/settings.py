@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import checked
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 Service = Literal["compute", "container", "dataproc", "storage"]
 

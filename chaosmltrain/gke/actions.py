@@ -9,14 +9,14 @@ the training's, so the fault counts only if the log shows a restart, or with `al
 from dataclasses import replace
 
 from chaosmltrain.activity.arguments import Seconds, Whole
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import Result
 from chaosmltrain.faults.injection import Injection, fault_action_without
 from chaosmltrain.gke import pools, preemption, resizing
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.faults import strikes
+from chaosmltrain.k8s.faults.guards import Limits, Target
 from chaosmltrain.k8s.faults.plans import Plan, plan_nodes
-from chaosmltrain.k8s.faults.targets import Limits, Target
 
 __all__ = ["drain_preemptible_nodes", "preempt_nodes", "resize_node_pool"]
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
+from chaosmltrain.activity.messages import counted, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, result
 from chaosmltrain.k8s.client.api import NAMESPACES, PODS, Cluster
 from chaosmltrain.k8s.client.objects import Object, dig, is_live, is_ready, labels_of, name_of
 from chaosmltrain.k8s.workloads.finding import Workload

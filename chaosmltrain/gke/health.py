@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, PASS, Result, counted, listed, result
+from chaosmltrain.activity.messages import counted, listed
+from chaosmltrain.activity.results import FAIL, PASS, Result, result
 from chaosmltrain.compute.groups import Member, read_members
 from chaosmltrain.gke.pools import Pool, pool_selector
 from chaosmltrain.k8s.client.api import Cluster

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.groups import Group, GroupRef, read_group
 from chaosmltrain.gcp.calls import ONCE, Progress, await_operation, call

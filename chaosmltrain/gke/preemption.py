@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.messages import Missing, Problem, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute import api, power
 from chaosmltrain.compute.groups import GroupRef, read_members

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import read_members, resize_group
@@ -14,8 +14,8 @@ from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.objects import labels_of, node_of
 from chaosmltrain.k8s.client.permissions import require_permissions
 from chaosmltrain.k8s.faults import guards, strikes
+from chaosmltrain.k8s.faults.guards import Limits, Target
 from chaosmltrain.k8s.faults.plans import Plan, plan_given_nodes, plan_nodes
-from chaosmltrain.k8s.faults.targets import Limits, Target
 from chaosmltrain.k8s.workloads.nodes import list_nodes
 
 TERRAFORM_NOTE = "If Terraform manages the pool, it must ignore changes to `initial_node_count`."

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem, logger
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Missing, Problem, listed, logger
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.compute.api import await_zone_operation
 from chaosmltrain.compute.groups import resize_group

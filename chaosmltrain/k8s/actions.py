@@ -11,8 +11,8 @@ from chaosmltrain.faults.injection import Injection, fault_action, fault_action_
 from chaosmltrain.k8s.client.connection import connect
 from chaosmltrain.k8s.client.names import Image
 from chaosmltrain.k8s.faults import partitions, stress, strikes
+from chaosmltrain.k8s.faults.guards import Limits, Target
 from chaosmltrain.k8s.faults.plans import plan_nodes, plan_pods, plan_stress
-from chaosmltrain.k8s.faults.targets import Limits, Target
 from chaosmltrain.k8s.faults.timed_containers import Span
 
 __all__ = ["drain_nodes", "kill_workers", "partition_workers", "simulate_preemption", "stress_nodes"]

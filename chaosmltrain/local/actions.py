@@ -9,8 +9,8 @@ from typing import Literal
 import psutil
 
 from chaosmltrain.activity.arguments import Count, Location, Seconds, TextMapping, Whole
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, counted, result
+from chaosmltrain.activity.messages import Problem, counted
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.local import processes

@@ -8,7 +8,7 @@ import sysconfig
 from typing import Annotated, Any
 
 from chaosmltrain.activity.arguments import boolean, text
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*(\w+=|exec\s|\.\s)")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`\\]*\"")

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import psutil
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.waiting import Deadline
 
 TOKEN_VARIABLE = "CHAOSMLTRAIN_TRAINING"

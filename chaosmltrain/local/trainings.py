@@ -17,8 +17,7 @@ from typing import Any
 import psutil
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import Problem, counted
 from chaosmltrain.activity.signals import shielded
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import JobState, Witness

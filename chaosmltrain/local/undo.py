@@ -5,8 +5,7 @@ import socket
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import Problem, counted
 from chaosmltrain.local import processes
 
 _KILL_SECONDS = 30

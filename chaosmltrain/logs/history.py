@@ -91,6 +91,11 @@ class History:
         steps = self.attempts[position["attempt"]].steps
         return self.starts[position["attempt"]] + int(np.searchsorted(steps, position["step"], side="right"))
 
+    def steps_since(self, index: int) -> int:
+        """Steps trained after the point before `index`, redone ones included."""
+        later = ((a, index - start) for start, a in zip(self.starts, self.attempts, strict=True))
+        return sum(a.last_step - int(a.steps[max(0, at - 1)]) for a, at in later if at < len(a))
+
     def split_at(self, indices: Iterable[int]) -> "History":
         """The same points, with a new attempt beginning at each of `indices`."""
         cuts = sorted(set(indices))
@@ -100,10 +105,10 @@ class History:
             pieces += [attempt[low:high] for low, high in pairwise([0, *inside, len(attempt)])]
         return History(self.format, self.metric, tuple(pieces), self.step_unit)
 
-    def lineage(self, attempts: int) -> Curve:
-        """The curve after so many attempts, without the points that a later one of them redid."""
+    def surviving(self, attempts: int) -> list[Curve]:
+        """What is left of so many attempts, without the points that a later one of them redid."""
         kept, limit = [], np.iinfo(np.int64).max
         for attempt in reversed(self.attempts[:attempts]):
             kept.append(attempt[: int(np.searchsorted(attempt.steps, limit))])
             limit = min(limit, attempt.first_step)
-        return kept[0] if len(kept) == 1 else Curve.join(kept[::-1])
+        return [piece for piece in reversed(kept) if len(piece)]

@@ -43,7 +43,7 @@ def review(
     wrong argument, or a report that cannot be written, raises `ValueError`.
     """
     # The control imports this package, and needs none of these.
-    from chaosmltrain.activity.errors import Problem
+    from chaosmltrain.activity.messages import Problem
     from chaosmltrain.review.loading import review_journals
     from chaosmltrain.review.outputs import writing
     from chaosmltrain.review.outputs.document import document

@@ -18,9 +18,8 @@ def build_report(source: str, journal: Journal) -> Report:
     struck = any(record.is_ours for record in fault_records(journal))
     recoveries = [each for each in journal.results(results.Recovery) if each.faults or not struck]
     costs = recoveries[-1] if recoveries else from_json(results.Costs, journal.summary.get("costs"))
-    judged = next(
-        (each for each in reversed(journal.results(results.Continuity)) if each.faults or not struck), None
-    )
+    judgements = [each for each in journal.results(results.Continuity) if each.faults or not struck]
+    judged = judgements[-1] if judgements else None
     curve = judged.curve if judged else from_json(results.ThinnedCurve, journal.summary.get("curve"))
     return Report(
         source,

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, listed, mapping, number
+from chaosmltrain.activity.messages import listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, from_json, mapping, number
 from chaosmltrain.evidence import results
 from chaosmltrain.review import wording
 from chaosmltrain.review.journal import Json, mappings, text
@@ -45,9 +46,8 @@ def _restart_check(restart: results.RestartResult) -> Check:
 def _finding(finding: results.Finding, status: str) -> Check:
     place = finding.object or finding.workload
     name = finding.check + (f" in {place}" if place else "") + (" (allowed)" if finding.allowed else "")
-    return Check(
-        name, NOT_RUN if finding.allowed or finding.optional else status, finding.reason, hint=finding.fix
-    )
+    waived = finding.allowed or finding.optional
+    return Check(name, NOT_RUN if waived else status, finding.reason, hint=finding.fix)
 
 
 def figures(costs: results.Costs) -> tuple[Figure, ...]:
@@ -104,8 +104,7 @@ def checkpoints(probed: Iterable[results.Described], faults: Sequence[Json] = ()
         for c in [*marked, *probed]
     ]
     # The trainer may since have written it again, but this is how the restart found it.
-    broken = [mapping(fault.get("broken_checkpoint")) for fault in faults]
-    saved += [
-        Saved(text(c.get("name")), number(c.get("step")), c["how"]) for c in broken if c.get("how") in _BROKEN
-    ]
+    for broken in (mapping(fault.get("broken_checkpoint")) for fault in faults):
+        if broken.get("how") in _BROKEN:
+            saved.append(Saved(text(broken.get("name")), number(broken.get("step")), broken["how"]))
     return tuple({(each.name, each.step): each for each in saved if each.name}.values())

@@ -80,9 +80,7 @@ def _was_noticed(journal: Journal) -> bool:
     """Our probes do not wait for an unmarked fault, so their pass counts only if they saw a new restart."""
     later = [record for record in journal.during("method", "during", "after") if record.read(FaultAware)]
     before = {record.name: _restarts(record) for record in journal.during("before")}
-    return not later or any(
-        _restarts(record) > before[record.name] for record in later if record.name in before
-    )
+    return not later or any(_restarts(each) > before[each.name] for each in later if each.name in before)
 
 
 def _restarts(record: Record) -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaosmltrain.activity.arguments import parse_share
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import mapping, to_json
 from chaosmltrain.review import Source
 from chaosmltrain.review.baseline import as_baseline, compare

@@ -38,9 +38,7 @@ def meets_plain_tolerance(record: Record) -> bool | None:
             return bool(tolerance[0] <= value <= tolerance[1])
         return value in tolerance
     if isinstance(tolerance, int) or (isinstance(tolerance, str) and "$" not in tolerance):
-        if record.is_ours:
-            return accepts(tolerance, value)
-        return bool(value == tolerance)
+        return accepts(tolerance, value) if record.is_ours else bool(value == tolerance)
     return None
 
 

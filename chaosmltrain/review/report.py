@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict
 from chaosmltrain.review.faults import SeenFault
 
 UNREADABLE: Final = "unreadable"

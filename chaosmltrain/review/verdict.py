@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, counted, mapping, worst
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, from_json, mapping, worst
 from chaosmltrain.evidence.results import FaultAware
 from chaosmltrain.review.faults import fault_records, faults_of
 from chaosmltrain.review.journal import Journal, Record, is_dry, mappings, text
@@ -45,9 +46,8 @@ def judge_record(record: Record, journal: Journal) -> Verdict:
     if own.status == PASS:
         return _unapplied_tolerance(record, journal) or own
     if record.phase == "rollback" and record.is_action and "status" in record.raw:
-        return Verdict(
-            FAIL, f"A rollback did not work. {own.reason}", hint="See what the method left behind."
-        )
+        hint = "See what the method left behind."
+        return Verdict(FAIL, f"A rollback did not work. {own.reason}", hint=hint)
     if record.was_interrupted:
         return own
     if record.phase == "before":
@@ -142,12 +142,10 @@ def _ending(journal: Journal) -> Iterator[Verdict]:
     """Whatever the reason, a run that the runner or the control did not pass is no pass now."""
     stored = journal.summary
     if stored.get("status", PASS) != PASS:
-        status = worst([text(stored["status"])])
-        yield Verdict(status, text(stored.get("reason")), text(stored.get("cause")) or None)
+        yield from_json(Verdict, stored)
     elif (ended := journal.ending.get("status")) != "completed":
-        yield Verdict(
-            INCONCLUSIVE, f"The run ended with the status {ended!r}, and the journal does not say why."
-        )
+        reason = f"The run ended with the status {ended!r}, and the journal does not say why."
+        yield Verdict(INCONCLUSIVE, reason)
     elif len(journal.during("method")) < len(mappings(journal.experiment.get("method"))):
         yield Verdict(INCONCLUSIVE, "The journal does not hold every activity of the method.")
 

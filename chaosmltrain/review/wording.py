@@ -4,7 +4,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, PASS, number, time_span
+from chaosmltrain.activity.messages import time_span
+from chaosmltrain.activity.results import FAIL, PASS, number
 from chaosmltrain.review.report import Figure, Forecast, Input, Report
 
 PHASES = {

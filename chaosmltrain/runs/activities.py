@@ -12,7 +12,7 @@ from typing import Any
 from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.activity.arguments import convert_arguments, with_nested_variables
-from chaosmltrain.activity.errors import Problem, logger
+from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, RunnerResult, to_json
 from chaosmltrain.activity.signals import interruptible, unwind_on_signals
 from chaosmltrain.runs.current import current_run

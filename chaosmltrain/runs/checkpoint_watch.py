@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.runs.recorder import Recorder
 from chaosmltrain.saves.model import Checkpoint, Layout, Survey

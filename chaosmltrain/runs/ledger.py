@@ -9,12 +9,12 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import to_json
 from chaosmltrain.evidence.observations import Fault
 from chaosmltrain.runs.recorder import Recorder
@@ -124,8 +124,5 @@ class Ledger:
         self.folder.mkdir(exist_ok=True)
 
 
-_Record = TypeVar("_Record", Fault, Change)
-
-
-def _record(kind: type[_Record], item: dict[str, Any]) -> _Record:
+def _record(kind: Any, item: dict[str, Any]) -> Any:
     return kind(**{known.name: item[known.name] for known in fields(kind) if known.name in item})

@@ -8,7 +8,7 @@ from secrets import token_hex
 from typing import Any, NamedTuple
 
 from chaosmltrain.activity.access import Access, Configuration, Connections, Secrets
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.signals import shielded
 from chaosmltrain.evidence.observations import Concluded, Fault, Held, doubt
 from chaosmltrain.logs.query import LogQuery
@@ -37,22 +37,22 @@ class Run:
         # By thread: the runner's record of the activity that last ran there, set by the control.
         self.last_activity: dict[int, dict[str, Any]] = {}
         self._root = root
-        self._access = Access()
+        self._configuration: Configuration = None
         self._ledger: Ledger | None = None
         self._access_by_change: dict[int, Access] = {}
         self._lock = threading.Lock()
         self._undoing = threading.RLock()
 
     def context(self, configuration: Configuration = None, secrets: Secrets = None) -> "Context":
-        if configuration:
-            self._access = Access(configuration)
+        self._configuration = configuration or self._configuration
         return Context(self, Access(configuration, secrets, self.connections))
 
     @property
     def ledger(self) -> Ledger:
         with self._lock:
             if self._ledger is None:
-                self._ledger = Ledger((self._root or ledger_root(self._access)) / self.id, self.recorder)
+                root = self._root or ledger_root(Access(self._configuration))
+                self._ledger = Ledger(root / self.id, self.recorder)
             return self._ledger
 
     @property
@@ -133,9 +133,7 @@ class Context(NamedTuple):
     def watch_log(self, log: tuple[str, ...] | None, metric: str | None, pattern: str | None) -> LogWatch:
         """With no log given, that is the output of the trainer that the run started."""
         if not (locations := log or self.run.default_log):
-            raise Problem(
-                "`log` is required, since this run has started no trainer whose output could serve."
-            )
+            raise Problem("`log` is required: this run has started no trainer whose output could serve.")
         watch = self.run.logs.watch(LogQuery(locations, metric, pattern), self.access)
         if self.run.connections.in_drill:
             watch.follow()

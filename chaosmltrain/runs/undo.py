@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem, logger
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import Problem, counted, logger
 from chaosmltrain.activity.signals import shielded
 from chaosmltrain.activity.tables import UNDO_STEPS
 from chaosmltrain.evidence.observations import Released

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.saves import names
 from chaosmltrain.saves.candidates import Candidate, candidate_for
 from chaosmltrain.saves.folder import Folder

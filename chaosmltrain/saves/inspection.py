@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.saves import digests
 from chaosmltrain.saves.candidates import Candidate, marker_beside
 from chaosmltrain.saves.folder import Folder

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from chaosmltrain.activity.errors import Missing, Problem, logger
+from chaosmltrain.activity.messages import Missing, Problem, logger
 from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.storage.base import Entry, Store
 

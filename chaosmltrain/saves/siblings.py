@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from chaosmltrain.activity.errors import Missing
+from chaosmltrain.activity.messages import Missing
 from chaosmltrain.saves.candidates import Candidate, candidate_for, candidates_in, is_alias, is_searched
 from chaosmltrain.saves.folder import Folder
 from chaosmltrain.saves.formats import huggingface, tensorflow

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol, TypeVar, runtime_checkable
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 
 MAX_OBJECTS = 500_000
 

@@ -12,7 +12,7 @@ from requests import ConnectionError
 from urllib3.exceptions import HTTPError
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.gcp.calls import ONCE, call
 from chaosmltrain.gcp.clients import base_url
 from chaosmltrain.gcp.credentials import credentials

@@ -3,7 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 
-from chaosmltrain.activity.errors import Missing
+from chaosmltrain.activity.messages import Missing
 from chaosmltrain.storage.base import Entry, Store
 
 _WILDCARD = re.compile(r"[*?\[]")

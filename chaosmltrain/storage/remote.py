@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.storage.base import Entry, limited
 from chaosmltrain.storage.globbing import glob_by_listing
 

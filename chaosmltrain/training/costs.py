@@ -51,9 +51,7 @@ def _undisturbed_pace(found: Timeline) -> float | None:
         struck = found.strikes[0].points_before
         history = history.split_at([struck])
         return steps_per_second(history, bisect_left(history.starts, struck) - 1, found.view)
-    return steps_per_second(
-        history, (found.restarts[0] if found.restarts else len(history.attempts)) - 1, found.view
-    )
+    return steps_per_second(history, found.restarts[0] - 1 if found.restarts else -1, found.view)
 
 
 def throughput(found: Timeline) -> Pace:

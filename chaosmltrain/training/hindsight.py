@@ -5,12 +5,10 @@ from itertools import starmap
 
 from chaosmltrain.activity.results import Result, to_json
 from chaosmltrain.evidence.observations import Fault
-from chaosmltrain.evidence.placing import derive
-from chaosmltrain.evidence.timeline import Timeline, confirmed_by
+from chaosmltrain.evidence.timeline import Timeline, confirmed_by, derive
 from chaosmltrain.runs.run import Run
 from chaosmltrain.training import costs
-from chaosmltrain.training.diagnoses import unjudgeable
-from chaosmltrain.training.fallback import missed_fallback
+from chaosmltrain.training.diagnoses import missed_fallback, unjudgeable
 from chaosmltrain.training.thinning import thinned_curve
 
 
@@ -26,12 +24,10 @@ def picture(run: Run, with_curve: bool) -> Result:
 def faults(run: Run) -> list[Fault]:
     """Each with whether a log confirms it, and failed if its restart never met the checkpoint it broke."""
     timelines = [derive(view) for watch in run.logs.all() if (view := watch.view())]
-    confirmed = confirmed_by(*timelines)
+    confirmed, strikes = confirmed_by(*timelines), [(t, s) for t in timelines for s in t.strikes]
 
     def settled(fault: Fault) -> Fault:
-        restarts = [
-            (t, s) for t in timelines for s in t.strikes if s.fault.number == fault.number and s.next_attempt
-        ]
+        restarts = [(t, s) for t, s in strikes if s.fault.number == fault.number and s.next_attempt]
         # One log that shows the fall-back is enough.
         if (misses := list(starmap(missed_fallback, restarts))) and all(misses):
             fault = replace(fault, state="failed", reason=str(misses[0]))

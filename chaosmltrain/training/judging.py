@@ -3,18 +3,16 @@
 from dataclasses import replace
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
-from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.results import Continuity
 from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import Curve
 from chaosmltrain.logs.sources import open_log
 from chaosmltrain.runs.log_watch import LogWatch
-from chaosmltrain.runs.run import Run
-from chaosmltrain.training.aftermath import await_aftermath, await_progress
 from chaosmltrain.training.continuity.verdict import judge_log
 from chaosmltrain.training.thinning import thinned_curve
+from chaosmltrain.training.waiting import Wait
 
 # Catching up could take as long as the training itself, and would change nothing.
 _BEYOND_DOUBT = ("diverged", "old_checkpoint_loaded", "restarted_from_scratch", "steps_skipped")
@@ -31,20 +29,11 @@ def read_reference(locations: tuple[str, ...], watch: LogWatch, access: Access) 
         history = open_log(replace(watch.query, locations=locations), access).read()
     except Problem as problem:
         raise Problem(f"`reference` cannot be read: {problem}") from None
-    return history.lineage(len(history.attempts))
+    return Curve.join(history.surviving(len(history.attempts)))
 
 
-def await_verdict(
-    run: Run,
-    watch: LogWatch,
-    timeout: float,
-    expect_restart: bool | None,
-    restart_step: int | None,
-    reference: Curve | None,
-    asynchronous: bool,
-) -> Continuity:
-    deadline, judged = Deadline(timeout), dict[object, Continuity]()
-    patience: Deadline | None = None
+def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Continuity:
+    judged, restart_step = dict[object, Continuity](), wait.restart_step
 
     def judge(found: Timeline) -> Continuity:
         key = found.history.points, found.restarts, found.carried_on
@@ -62,7 +51,6 @@ def await_verdict(
         return judged[key]
 
     def enough(found: Timeline) -> bool:
-        nonlocal patience
         restarts = judge(found).restarts
         if restarts[-1].points_needed:
             return False
@@ -70,19 +58,21 @@ def await_verdict(
             return True
         if not found.caught_up:
             return False
-        patience = patience or Deadline(min(_PATIENCE_SECONDS, deadline.remaining / 2))
-        ample = len(found.history.attempts[-1]) >= _AMPLE_POINTS
+        lingered, ample = (
+            wait.has_lingered(_PATIENCE_SECONDS),
+            len(found.history.attempts[-1]) >= _AMPLE_POINTS,
+        )
         # A log that falls silent has stalled only if the job is known to be unfinished.
-        if found.view.is_quiet(deadline.seconds):
+        if found.view.is_quiet(wait.deadline.seconds):
             return ample or found.job is None
-        return ample or not patience.remaining
+        return ample or lingered
 
-    found, trouble = await_aftermath(run, watch, deadline, expect_restart, restart_step, enough)
+    found, trouble = wait.for_return(enough)
     # The trainer that this run started may have yet to add to a log that an earlier one left.
-    is_all_old = run.recorder.trainer and not found.strikes and len(found.view.sightings) == 1
+    is_all_old = wait.run.recorder.trainer and not found.strikes and len(found.view.sightings) == 1
     if judge(found).cause == "diverged" and is_all_old:
-        await_progress(watch, deadline, "a point of this run", lambda now: now.points > found.history.points)
-        found, trouble = await_aftermath(run, watch, deadline, expect_restart, restart_step, enough)
+        wait.until("a point of this run", lambda now: now.points > found.history.points)
+        found, trouble = wait.for_return(enough)
     verdict = judge(found)
     if trouble and verdict.status != FAIL:
         verdict = replace(verdict, **vars(trouble))
@@ -108,7 +98,4 @@ def _has_no_seam(found: Timeline, step: int) -> bool:
     """Before the fault of a drill, that step may still lie ahead."""
     if found.view.first_look and not found.strikes:
         return False
-    attempts = found.history.attempts
-    return not any(
-        attempt.first_step <= step <= attempt.last_step + attempt.stride for attempt in attempts[:-1]
-    )
+    return not any(a.first_step <= step <= a.last_step + a.stride for a in found.history.attempts[:-1])

@@ -4,23 +4,22 @@
 started. The format and the metric are found by content; `metric` and `pattern` override that.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from chaosmltrain.activity.arguments import Count, Locations, Regex, Seconds, Whole
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, counted, result
+from chaosmltrain.activity.messages import Problem, counted
+from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.results import Continuity, Costs, Progress, Recovery, StepReached
 from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.runs.activities import probe
 from chaosmltrain.runs.run import Context, Run
 from chaosmltrain.training import costs
-from chaosmltrain.training.aftermath import await_aftermath, await_progress, steps_gained
 from chaosmltrain.training.continuity.causes import HINTS
-from chaosmltrain.training.fallback import FALL_BACK_HINT, broken_checkpoint_to_blame
+from chaosmltrain.training.diagnoses import FALL_BACK_HINT, broken_checkpoint_to_blame
 from chaosmltrain.training.judging import await_verdict, read_reference
+from chaosmltrain.training.waiting import Wait
 
 __all__ = ["loss_continuity", "recovery", "training_progress", "training_summary", "wait_for_step"]
 
@@ -73,14 +72,14 @@ def training_progress(
     Returns `cause`, `last_step`, `steps_per_second`, `faults` and, across a fault, `steps_per_second_before`,
     `steps_per_second_during`, `steps_per_second_after` and `throughput_ratio`.
     """
-    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
-    found, trouble = await_aftermath(context.run, watch, deadline, expect_restart)
+    wait = Wait(context.run, context.watch_log(log, metric, pattern), Deadline(timeout), expect_restart)
+    found, trouble = wait.for_return()
     since = found.history.points
     if not trouble:
-        _, trouble = await_progress(watch, deadline, "a new step", lambda now: steps_gained(now, since) > 0)
-        found, _ = await_aftermath(context.run, watch, Deadline(0), expect_restart)
+        _, trouble = wait.until("a new step", lambda now: now.steps_since(since) > 0)
+        found, _ = replace(wait, deadline=Deadline(0)).for_return()
     history = found.history
-    rate = costs.steps_per_second(history, len(history.attempts) - 1, found.view)
+    rate = costs.steps_per_second(history, -1, found.view)
     pace = f", at {rate:.3g} steps per second" if rate else ""
     verdict = trouble or Verdict(PASS, f"The training has advanced to step {history.last_step}{pace}.")
     measured = {"last_step": history.last_step, "steps_per_second": rate, **vars(costs.throughput(found))}
@@ -108,19 +107,17 @@ def wait_for_step(
     """
     if (step is None) == (steps is None):
         raise Problem("Give either `step`, an absolute step, or `steps`, so many more.")
-    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
-    found, trouble = await_aftermath(context.run, watch, deadline, expect_restart)
+    wait = Wait(context.run, context.watch_log(log, metric, pattern), Deadline(timeout), expect_restart)
+    found, trouble = wait.for_return()
     history, since = found.history, found.history.points
     if not trouble and step is not None:
-        history, trouble = await_progress(watch, deadline, f"step {step}", lambda now: now.last_step >= step)
+        history, trouble = wait.until(f"step {step}", lambda now: now.last_step >= step)
     elif not trouble and steps is not None:
         goal = counted(steps, "more step")
-        history, trouble = await_progress(
-            watch, deadline, goal, lambda now: steps_gained(now, since) >= steps
-        )
+        history, trouble = wait.until(goal, lambda now: now.steps_since(since) >= steps)
     if not trouble and history.points < points:
         goal = counted(points, "point")
-        history, trouble = await_progress(watch, deadline, goal, lambda now: now.points >= points)
+        history, trouble = wait.until(goal, lambda now: now.points >= points)
     verdict = trouble or Verdict(PASS, f"The training has reached step {history.last_step}.")
     return StepReached(**_told(verdict, context.run), last_step=history.last_step)
 
@@ -157,9 +154,8 @@ def loss_continuity(
     """
     watch = context.watch_log(log, metric, pattern)
     uninterrupted = read_reference(reference, watch, context.access) if reference else None
-    verdict = await_verdict(
-        context.run, watch, timeout, expect_restart, restart_step, uninterrupted, asynchronous
-    )
+    wait = Wait(context.run, watch, Deadline(timeout), expect_restart, restart_step)
+    verdict = await_verdict(wait, uninterrupted, asynchronous)
     return replace(verdict, **_told(verdict, context.run))
 
 
@@ -183,30 +179,19 @@ def recovery(
     or contention), `steps_per_second_after` and `throughput_ratio`. What could not be measured is null. After
     several faults, steps and launches add up, and each time is the longest.
     """
-    watch, deadline = context.watch_log(log, metric, pattern), Deadline(timeout)
-    found, trouble = await_aftermath(
-        context.run, watch, deadline, expect_restart, restart_step, _paced(deadline)
-    )
+    watch = context.watch_log(log, metric, pattern)
+    wait = Wait(context.run, watch, Deadline(timeout), expect_restart, restart_step)
+    found, trouble = wait.for_return(lambda found: found.caught_up and _shows_pace(found, wait))
     cost = costs.measure(found)
     return Recovery(**_told(trouble or _recovered(found, cost), context.run), **vars(cost))
 
 
-def _paced(deadline: Deadline) -> Callable[[Timeline], bool]:
+def _shows_pace(found: Timeline, wait: Wait) -> bool:
     """A job that lost no step catches up with its first point. Its new pace is worth a short wait."""
-    patience: Deadline | None = None
-
-    def enough(found: Timeline) -> bool:
-        nonlocal patience
-        if not found.caught_up:
-            return False
-        patience = patience or Deadline(min(_PACE_SECONDS, deadline.remaining / 2))
-        history, last = found.history, len(found.history.attempts) - 1
-        paced = len(history.attempts[last]) >= _PACE_POINTS and costs.steps_per_second(
-            history, last, found.view
-        )
-        return bool(paced) or not patience.remaining or found.view.is_quiet(deadline.seconds)
-
-    return enough
+    if wait.has_lingered(_PACE_SECONDS) or found.view.is_quiet(wait.deadline.seconds):
+        return True
+    pace = costs.steps_per_second(found.history, -1, found.view)
+    return bool(pace) and len(found.history.attempts[-1]) >= _PACE_POINTS
 
 
 def _recovered(found: Timeline, cost: Costs) -> Verdict:

@@ -6,7 +6,7 @@ import pytest
 from chaoslib.exceptions import ActivityFailed
 
 import chaosmltrain
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.faults.actions import undo_faults
 from chaosmltrain.local.actions import pause_training, start_training
 from chaosmltrain.runs.ledger import Ledger

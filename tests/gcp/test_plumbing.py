@@ -5,7 +5,7 @@ import pytest
 from google.cloud import container_v1
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.gcp.calls import OperationFailed, Progress, Refused, await_operation
 from chaosmltrain.gcp.clients import base_url

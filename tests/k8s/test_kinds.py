@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.client.objects import main_container
 from chaosmltrain.k8s.faults.guards import sort_occupants
 from chaosmltrain.k8s.workloads.finding import Workload

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chaosmltrain.activity.errors import Missing
+from chaosmltrain.activity.messages import Missing
 from tests.support.logs import append, event, losses, read, reader, steps
 
 

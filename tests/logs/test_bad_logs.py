@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.logs import limits
 from tests.support.gcs import gcs  # noqa: F401
 from tests.support.logs import append, checksum, event, everything, read, reader

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.training.probes import training_summary
 from tests.support.logs import append, event, everything, losses, nested, read, reader, record, steps
 

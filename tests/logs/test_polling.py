@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from tests.support.gcs import gcs  # noqa: F401
 from tests.support.logs import append, event, losses, reader, steps
 from tests.support.s3 import s3  # noqa: F401

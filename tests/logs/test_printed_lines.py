@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
+from chaosmltrain.logs.history import Curve
 from tests.support.logs import append, losses, read, steps
 
 # Each shape is printed for three epochs of 60 batches, every tenth, with a restart from step 110 to 70.
@@ -217,7 +218,7 @@ def test_a_loop_that_prints_some_batches(shape):
     history = read("log")
     check(shape, history)
     assert history.step_unit == "step"
-    assert len(set(np.diff(history.lineage(2).steps))) == 1
+    assert len(set(np.diff(Curve.join(history.surviving(2)).steps))) == 1
 
 
 @pytest.mark.parametrize(("header", "row"), TABLES)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.storage import base, open_store
 from tests.support.gcs import gcs  # noqa: F401
 from tests.support.s3 import s3  # noqa: F401

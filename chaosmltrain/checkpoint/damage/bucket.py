@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.checkpoint.damage.harm import Damage, Harm
 from chaosmltrain.gcp.calls import ONCE, Refused, call
 from chaosmltrain.storage.gcs import GcsStore

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.checkpoint.damage.harm import Damage
 from chaosmltrain.saves.digests import digest
 from chaosmltrain.saves.reading import Reader

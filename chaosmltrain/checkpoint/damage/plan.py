@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.checkpoint.damage.harm import Damage, Harm, Mode
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, identity
 from chaosmltrain.saves import names

@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
 from chaosmltrain.k8s.audit.fields import Document, Edit
 from chaosmltrain.k8s.audit.model import BLOCKED_DRAIN, Finding, Inventory, Remark, Subject
 from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of

@@ -10,7 +10,7 @@ from typing import Any
 import webencodings
 import yaml
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.audit.fields import Document, Path
 
 _SUFFIXES = (".yaml", ".yml", ".json")

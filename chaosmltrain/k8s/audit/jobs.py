@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from chaosmltrain.activity.results import counted, listed
+from chaosmltrain.activity.messages import counted, listed
 from chaosmltrain.k8s.audit.fields import Edit, Field
 from chaosmltrain.k8s.audit.model import BUDGET_USED_UP, NO_BUDGET, NO_RULE, Remark, Subject
 from chaosmltrain.k8s.client.objects import Object, dig

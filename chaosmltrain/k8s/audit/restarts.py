@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import counted
 from chaosmltrain.k8s.audit.fields import Edit, Field
 from chaosmltrain.k8s.audit.jobs import check_job, check_jobset, short_budget
 from chaosmltrain.k8s.audit.model import NO_BUDGET, Remark, Subject

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from chaosmltrain.activity.arguments import require_among
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, listed
+from chaosmltrain.activity.messages import Problem, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.checkpoint.durations import save_seconds
 from chaosmltrain.k8s.audit.fields import Document
 from chaosmltrain.k8s.audit.live import read_live

@@ -2,7 +2,7 @@
 
 import re
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.audit.fields import Field
 
 _NUMBERS = (

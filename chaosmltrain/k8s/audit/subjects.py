@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.audit.fields import Document, Field
 from chaosmltrain.k8s.audit.model import Inventory, Role, Subject
 from chaosmltrain.k8s.client.objects import Object, dig, main_container

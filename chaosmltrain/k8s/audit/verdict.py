@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
+from chaosmltrain.activity.messages import counted, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, result
 from chaosmltrain.k8s.audit.budgets import check_budgets
 from chaosmltrain.k8s.audit.grace import check_grace
 from chaosmltrain.k8s.audit.model import CHECKS, Assumptions, Finding, Inventory, Remark, Subject, Unchecked

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote, urlencode
 import urllib3
 
 from chaosmltrain import __version__
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.k8s.client.objects import Object, dig, uid_of
 

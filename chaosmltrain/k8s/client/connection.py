@@ -3,7 +3,7 @@
 import os
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.client.api import Cluster
 from chaosmltrain.k8s.client.endpoints import choose_endpoint
 

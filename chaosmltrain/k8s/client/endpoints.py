@@ -17,7 +17,7 @@ from chaoslib.activity import get_all_activities_in_experiment
 
 from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.arguments import checked
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.gcp.gke_access import gke_connection
 from chaosmltrain.k8s.client.api import Cluster, Endpoint
 

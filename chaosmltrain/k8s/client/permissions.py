@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.k8s.client.api import Cluster, Resource, in_parallel
 from chaosmltrain.k8s.client.objects import Object, dig, namespace_of
 

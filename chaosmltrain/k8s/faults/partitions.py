@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Names, checked
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client import objects

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import NODES, Cluster, in_parallel
 from chaosmltrain.k8s.client.objects import Object, full_name, is_running, name_of, node_of, uid_of
 from chaosmltrain.k8s.faults import guards
-from chaosmltrain.k8s.faults.guards import Occupants
-from chaosmltrain.k8s.faults.targets import Limits, Target
+from chaosmltrain.k8s.faults.guards import Limits, Occupants, Target
 from chaosmltrain.k8s.workloads.finding import Workload, find_workload, owner_names
 from chaosmltrain.k8s.workloads.kinds.model import Loss
 from chaosmltrain.k8s.workloads.nodes import is_cordoned, is_node_ready, list_nodes, pods_on, slice_note

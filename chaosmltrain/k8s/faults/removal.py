@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client import objects

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client import objects

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import Result, counted, listed
+from chaosmltrain.activity.messages import Problem, counted, listed
+from chaosmltrain.activity.results import Result
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.api import in_parallel

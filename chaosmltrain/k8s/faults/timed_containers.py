@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 from chaosmltrain.activity.arguments import Seconds, checked
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import capitalised
+from chaosmltrain.activity.messages import Problem, capitalised
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, counted, listed, result
+from chaosmltrain.activity.messages import Missing, Problem, counted, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, result
 from chaosmltrain.activity.waiting import Deadline, await_result
 from chaosmltrain.k8s.client.api import PODS, Cluster, Resource
 from chaosmltrain.k8s.client.objects import Object, condition, dig, is_ready, name_of

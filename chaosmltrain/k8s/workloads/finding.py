@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from chaosmltrain.activity.errors import Missing, Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Missing, Problem, listed
 from chaosmltrain.k8s.client.api import PODS, ApiError, Cluster, in_parallel
 from chaosmltrain.k8s.client.objects import Object, is_finished, labels_of, name_of, namespace_of, number_in
 from chaosmltrain.k8s.workloads.kinds import KINDS, kind_named

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, counted, listed, result
+from chaosmltrain.activity.messages import counted, listed
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Result, Status, result
 from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.objects import Object, dig, is_ready, labels_of, name_of, node_of
 from chaosmltrain.k8s.workloads.finding import Workload

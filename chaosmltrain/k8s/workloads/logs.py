@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from chaosmltrain.activity.access import Access, Connections
 from chaosmltrain.activity.arguments import Whole, checked
-from chaosmltrain.activity.errors import Missing, Problem, logger
+from chaosmltrain.activity.messages import Missing, Problem, logger
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import ApiError, Cluster, in_parallel

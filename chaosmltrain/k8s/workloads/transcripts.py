@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.client import objects
 from chaosmltrain.k8s.client.api import PODS, REQUEST_SECONDS, Cluster
 from chaosmltrain.k8s.client.objects import Lifetime, Object, lifetimes, name_of, uid_of

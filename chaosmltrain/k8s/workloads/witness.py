@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.evidence.observations import JobState
 from chaosmltrain.k8s.client.objects import is_finished, lifetimes
 from chaosmltrain.k8s.workloads.finding import Workload

@@ -5,7 +5,7 @@ from typing import Any
 
 import webencodings
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.formats.layout import Recorder
 from chaosmltrain.logs.formats.records import Records

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import webencodings
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.formats import jsonl
 from chaosmltrain.logs.formats.custom import Custom

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits, values
 from chaosmltrain.logs.query import LogQuery
 from chaosmltrain.logs.recording import Array, Parser, Recording

@@ -12,7 +12,7 @@ import google_crc32c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.formats import events
 from chaosmltrain.logs.recording import Array, Parser, Recording, Series

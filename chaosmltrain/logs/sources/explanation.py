@@ -3,7 +3,7 @@
 import difflib
 import time
 
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.logs import names
 from chaosmltrain.logs.query import LogQuery
 from chaosmltrain.logs.sources.versions import Version

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from chaosmltrain.activity.access import Access
-from chaosmltrain.activity.errors import Missing, Problem, logger
+from chaosmltrain.activity.messages import Missing, Problem, logger
 from chaosmltrain.logs import names
 from chaosmltrain.logs.assembly import Assembly
 from chaosmltrain.logs.choice import choose

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits, names
 from chaosmltrain.logs.formats import mlflow
 from chaosmltrain.storage.base import Entry, Store

@@ -4,7 +4,7 @@ import re
 
 import webencodings
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits
 from chaosmltrain.logs.formats import mlflow, tensorboard
 from chaosmltrain.logs.formats.documents import Document

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.logs import limits
 
 GZIP_MAGIC = b"\x1f\x8b"

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from chaosmltrain.activity.errors import Missing
+from chaosmltrain.activity.messages import Missing
 from chaosmltrain.logs.query import LogQuery
 from chaosmltrain.logs.recording import Series
 from chaosmltrain.logs.sources.finding import Found

@@ -10,7 +10,7 @@ from chaoslib.exceptions import ActivityFailed
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Location, Locations, checked
-from chaosmltrain.activity.errors import Missing, Problem
+from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.checkpoint.probes import latest_checkpoint, list_checkpoints
 from chaosmltrain.review.journal import Json
 from chaosmltrain.review.redaction import Redactor

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -31,7 +30,7 @@ def _journal(report: Report) -> Json:
         **_pick(report, "source", "title", "status", "reason", "cause", "hint"),
         "started": started,
         "duration_seconds": report.seconds,
-        "problems": [_pick(problem, "status", "reason", "cause", "hint") for problem in report.problems],
+        "problems": to_json(report.problems),
         "notes": list(report.notes),
         "figures": {key: report.figure(key) for key in FIGURES},
         "pace": {figure.key: figure.value for figure in report.pace} or None,
@@ -44,7 +43,7 @@ def _journal(report: Report) -> Json:
 
 
 def _forecast(forecast: Forecast) -> Json:
-    outlooks = {name: to_json(asdict(outlook)) for name, outlook in forecast.outlooks.items()}
+    outlooks = {name: to_json(outlook) for name, outlook in forecast.outlooks.items()}
     return {
         **_pick(forecast, "spot_pays", "reason"),
         "missing": list(forecast.missing),

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from chaosmltrain import __version__
-from chaosmltrain.activity.results import time_span
+from chaosmltrain.activity.messages import time_span
 from chaosmltrain.review import wording
 from chaosmltrain.review.outputs.charts import panels
 from chaosmltrain.review.outputs.goodput import goodput_chart

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from chaosmltrain.activity.results import time_span
+from chaosmltrain.activity.messages import time_span
 from chaosmltrain.review.report import ENDINGS, Report
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from chaosmltrain.activity.results import PASS, time_span
+from chaosmltrain.activity.messages import time_span
+from chaosmltrain.activity.results import PASS
 from chaosmltrain.review import wording
 from chaosmltrain.review.report import Forecast, Input, Outlook, Report
-from chaosmltrain.review.spot.inputs import gather
 from chaosmltrain.review.spot.model import SpotJob
-from chaosmltrain.review.spot.terms import DAY, Terms, flag
+from chaosmltrain.review.spot.terms import DAY, Terms, flag, gather
 
 _ASSUMPTIONS = (
     "The real job saves and restarts as fast as these times say, and never runs out of restarts.",

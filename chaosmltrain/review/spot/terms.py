@@ -1,4 +1,4 @@
-"""What the user says about the real job, and about Spot."""
+"""What goes into a forecast: the user's terms for the job and for Spot, and the drill's times. Pure."""
 
 import re
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaosmltrain.activity.arguments import Count, Seconds, checked, parse_share
-from chaosmltrain.activity.errors import Problem
-from chaosmltrain.activity.results import listed
+from chaosmltrain.activity.messages import Problem, listed, time_span
+from chaosmltrain.review.report import Input, Report
 
 DAY = 86400
 _PERIODS = {"h": 3600, "hour": 3600, "d": DAY, "day": DAY, "week": 7 * DAY, "month": 30 * DAY}
@@ -15,6 +15,10 @@ _RATE = re.compile(rf"(\d+\.?\d*|\.\d+)\s*(%?)\s*/\s*({'|'.join(_PERIODS)})")
 _REQUIRED = ("nodes", "preemption_rate", "discount")
 _MOST_NODES = 1_000_000
 _LONGEST = 365 * DAY
+# These take a real Spot VM away, so the cloud chooses when the next one comes.
+_REAL_PREEMPTIONS = {"preempt_nodes", "preempt_workers", "preempt_instances"}
+# A job may restart while one of these lasts, and be all but ready when it ends.
+_UNLIKE_PREEMPTIONS = {"partition_workers", "stress_nodes", "pause_training"}
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,64 @@ def _duration(given: Mapping[str, Any], name: str, least: float) -> float | None
     if seconds is not None and not least <= seconds <= _LONGEST:
         raise Problem(f"`{flag(name)}` must be from {least:g} s to a year, not {given[name]!r}.")
     return seconds
+
+
+def gather(report: Report, terms: Terms) -> dict[str, Input]:
+    """By the name of the argument that would give it. One that is not known has no value."""
+    inputs = [
+        _given("nodes", "nodes", terms.nodes),
+        _given("preemption_rate", "preemptions_per_node_day", terms.preemption_rate * DAY),
+        _given("discount", "discount", terms.discount),
+        _save_time(report, terms),
+        _restart_time(report, terms),
+        _node_wait(report, terms),
+    ]
+    if terms.checkpoint_interval:
+        inputs.append(_given("checkpoint_interval", "interval_seconds", terms.checkpoint_interval))
+    return {each.argument: each for each in inputs}
+
+
+def _given(argument: str, key: str, value: float) -> Input:
+    return Input(argument, key, value, "given", f"given with `{flag(argument)}`")
+
+
+def _save_time(report: Report, terms: Terms) -> Input:
+    names = "save_time", "save_seconds"
+    if terms.save_time is not None:
+        return _given(*names, terms.save_time)
+    if report.timings.save_seconds is None:
+        return Input(*names, None, "drill", "the drill did not time a save")
+    detail = "measured in the storage, from a checkpoint's first byte to its commit"
+    return Input(*names, report.timings.save_seconds, "drill", detail)
+
+
+def _restart_time(report: Report, terms: Terms) -> Input:
+    names = "restart_time", "restart_seconds"
+    if terms.restart_time is not None:
+        return _given(*names, terms.restart_time)
+    first_step = report.figure("seconds_to_first_step")
+    if first_step is None or first_step < 0:
+        return Input(*names, None, "drill", "the drill did not time a restart")
+    if unlike := sorted({fault.action for fault in report.faults} & _UNLIKE_PREEMPTIONS):
+        return Input(*names, None, "drill", f"a restart after `{unlike[0]}` is not one after a preemption")
+    detail = "measured from the fault to the first step"
+    if held := _hold_waited_for(report):
+        detail += f", less the {time_span(held)} for which the drill held the capacity"
+    return Input(*names, first_step - held, "drill", detail)
+
+
+def _node_wait(report: Report, terms: Terms) -> Input:
+    names = "node_wait", "node_wait_seconds"
+    if terms.node_wait is not None:
+        return _given(*names, terms.node_wait)
+    was_real = report.faults and all(fault.action in _REAL_PREEMPTIONS for fault in report.faults)
+    was_timed = terms.restart_time is None and report.figure("seconds_to_first_step") is not None
+    if was_real and was_timed and not _hold_waited_for(report):
+        return Input(*names, 0, "drill", "part of the restart time, since the preemption was real")
+    return Input(*names, None, "drill", "the drill does not show how long a new node takes to come")
+
+
+def _hold_waited_for(report: Report) -> float:
+    """The hold is the experiment's choice. A job that was back before it ended did not wait for it."""
+    held = report.timings.seconds_held or 0
+    return held if 0 < held < (report.figure("seconds_to_first_step") or 0) else 0

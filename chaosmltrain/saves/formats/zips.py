@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, cast
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
 
 MAGIC = b"PK\x03\x04"

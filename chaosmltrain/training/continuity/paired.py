@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import counted
 from chaosmltrain.logs.history import Curve, Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, name_points, passed, shared, skipped

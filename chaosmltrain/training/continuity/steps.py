@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import counted
 from chaosmltrain.training.continuity.seam import Outcome, Seam, failed, passed, skipped
 
 # A killed process takes its unwritten points with it, so a small gap proves nothing.

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, counted, worst
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status, worst
 from chaosmltrain.evidence.results import Band, CheckResult, Continuity, RestartResult
 from chaosmltrain.logs.history import Curve, History
 from chaosmltrain.training.continuity import (
@@ -89,12 +90,7 @@ def _judge_restart(history: History, number: int, seam: Seam, uninterrupted: Cur
 
 def _run_so_far(history: History, number: int) -> Curve:
     """The points that survive until attempt `number`. Of a very long run, only its two ends matter."""
-    pieces: list[Curve] = []
-    limit, first_step = None, history.attempts[number].first_step
-    for attempt in reversed(history.attempts[:number]):
-        pieces.insert(0, attempt if limit is None else attempt[: int(attempt.steps.searchsorted(limit))])
-        limit = attempt.first_step if limit is None else min(limit, attempt.first_step)
-    pieces = [piece for piece in pieces if len(piece)]
+    pieces, first_step = history.surviving(number), history.attempts[number].first_step
     kept: list[Curve] = []
     redone = sum(len(piece) - int(piece.steps.searchsorted(first_step)) for piece in pieces)
     wanted = redone + _LONG_RUN_POINTS

@@ -1,6 +1,6 @@
 """The table of workload kinds. A new kind is one `Kind` and one row here."""
 
-from chaosmltrain.activity.errors import Problem
+from chaosmltrain.activity.messages import Problem
 from chaosmltrain.k8s.workloads.kinds import batch, drivers, kubeflow, replicated
 from chaosmltrain.k8s.workloads.kinds.model import Kind
 

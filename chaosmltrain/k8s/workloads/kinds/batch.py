@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from chaosmltrain.activity.results import counted
+from chaosmltrain.activity.messages import counted
 from chaosmltrain.k8s.client.api import Resource
 from chaosmltrain.k8s.client.names import selector_text
 from chaosmltrain.k8s.client.objects import Object, container_restarts, dig, is_finished, labels_of, number_in
