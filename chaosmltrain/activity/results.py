@@ -68,7 +68,9 @@ def to_json(value: Any) -> Any:
 
 
 def fits(kind: Any, raw: Any) -> bool:
-    return all(each.name in mapping(raw) for each in fields(kind) if each.default is MISSING)
+    needed = {each.name: get_origin(each.type) for each in fields(kind) if each.default is MISSING}
+    lists = (raw[name] for name in needed if needed[name] is Sequence)
+    return needed.keys() <= mapping(raw).keys() and all(isinstance(each, list) for each in lists)
 
 
 def from_json(kind: type[_Typed], raw: Any) -> _Typed:

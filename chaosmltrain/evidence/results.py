@@ -135,7 +135,7 @@ class Described:
 @dataclass(frozen=True, kw_only=True)
 class LatestCheckpoint(Described, FaultAware):
     steps_behind: int | None = None
-    incomplete: Sequence[str] = ()
+    incomplete: Sequence[str]
     saving: bool = False
     resume_would_pick: str | None = None
     save_seconds: float | None = None

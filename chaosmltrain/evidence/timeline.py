@@ -1,10 +1,11 @@
 """A log's attempts, with the run's faults placed in them by position.
 
 An attempt is new if the log shows it, or if the log grows after the platform has said that every old process
-is gone and another has started. Where no new attempt is expected, or the fault passes by itself, the log must
-also keep growing afterwards: a stuck or dead job can still flush.
+is gone and another has started. Unless the log shows it, and after a fault that passes by itself, the log
+must also keep growing: a stuck or dead job can still flush.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -37,6 +38,11 @@ class Strike:
     seams_ridden_out: tuple[int, ...] = ()
     # The first attempt after it, once there is one.
     next_attempt: int | None = None
+
+    @property
+    def could_be_late_output(self) -> bool:
+        """A log that lags, and shows no restart, grows for a while even if the new process is stuck."""
+        return self.replaced and not (self.job and self.job.ended)
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,8 @@ class Timeline:
 
     @property
     def came_back(self) -> bool:
-        return self.next_attempt is not None and self.alive and self.steady
+        is_silent = self.strikes[-1].could_be_late_output and self.view.is_quiet(math.inf)
+        return self.next_attempt is not None and self.alive and self.steady and not is_silent
 
     @property
     def steady(self) -> bool:
@@ -133,7 +140,8 @@ def derive(view: LogView, expect_restart: bool | None = None, restart_step: int 
     carried_on = frozenset(n for n in restarts if history.starts[n] in ridden_out.difference(shown))
     releases, landing = [_release(view, f) for f in faults if f.is_transient], strikes[-1].points_landed
     held = max((logged.points if end is None else end for end in releases), default=0)
-    doubtful = max(held, landing if strikes[-1].next_attempt in carried_on else 0)
+    unproven = strikes[-1].could_be_late_output or strikes[-1].next_attempt in carried_on
+    doubtful = max(held, landing if unproven else 0)
     alive = not doubtful or (None not in releases and view.kept_growing(doubtful))
     return Timeline(view, history, restarts, tuple(strikes), carried_on, logged.points - landing, held, alive)
 

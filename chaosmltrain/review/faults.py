@@ -54,7 +54,7 @@ def _from_ledger(fault: Json, journal: Journal) -> SeenFault:
         text(fault.get("reason")),
         fault.get("state") == "landed",
         any(fault.get(key) is True for key in ("hit", "allow_unconfirmed", "confirmed_by_log"))
-        or _is_vouched_for(number(fault.get("number")), journal),
+        or _is_vouched_for(number(fault.get("number")), number(fault.get("landed_at")), journal),
         **{key: number(fault.get(key)) for key in ("struck_at", "landed_at", "released_at")},
         step=number(marks[0].get("step")) if marks else None,
     )
@@ -63,12 +63,14 @@ def _from_ledger(fault: Json, journal: Journal) -> SeenFault:
 def _is_confirmed(fault: Record, journal: Journal) -> bool:
     waived = str(mapping(fault.provider.get("arguments")).get("allow_unconfirmed")).lower()
     done = from_json(FaultResult, fault.output)
-    return done.hit is True or waived in ("true", "yes", "1") or _is_vouched_for(done.fault, journal)
+    return (
+        done.hit is True or waived in ("true", "yes", "1") or _is_vouched_for(done.fault, fault.end, journal)
+    )
 
 
-def _is_vouched_for(fault: float | None, journal: Journal) -> bool:
-    """A training probe that knows of a fault sees no comeback until that fault is confirmed."""
-    for record in journal.records:
+def _is_vouched_for(fault: float | None, landed_at: float | None, journal: Journal) -> bool:
+    """A training probe that began after a fault does not see the job return until that fault is confirmed."""
+    for record in (each for each in journal.records if landed_at and (each.start or 0) >= landed_at):
         found = record.read(FaultAware) if record.module == "chaosmltrain.training.probes" else None
         came_back = isinstance(found, Continuity) and found.status == FAIL and not found.comeback
         if found and fault and found.faults >= fault and (found.status == PASS or came_back):

@@ -45,11 +45,12 @@ class LogWatch:
         with self._reading:
             start = time.thread_time()
             self._source = self._source or open_log(self.query, self._access)
-            history = self._history = self._source.read(keep_replaced=self._connections.in_drill)
+            history = self._source.read(keep_replaced=self._connections.in_drill)
             self._read_seconds = time.thread_time() - start
             self._first_look = self._first_look or history.end
             if not self._sightings or history.points > self._sightings[-1].points:
                 self._sightings.append(Sighting(time.time(), history.points, history.last_step))
+            self._history = history  # Last, since `view` takes no lock.
             return history
 
     def look(self) -> LogView:
@@ -64,18 +65,16 @@ class LogWatch:
                 for number, job in jobs.items()
                 if job != known.get(number)
             ]
-            view = self.view()
+        view = self.view()
         assert view
         return view
 
     def view(self) -> LogView | None:
-        """What has been recorded, if any point has."""
-        with self._reading:
-            if self._history is None:
-                return None
-            first_look = self._first_look if self._connections.in_drill else None
-            seen = tuple(self._sightings), tuple(self._reports), tuple(self.recorder.faults)
-            return LogView(self.query.key, time.time(), self._history, first_look, *seen)
+        """What has been recorded, if any point has. It waits for no read, which could hang."""
+        faults, reports, history = tuple(self.recorder.faults), tuple(self._reports), self._history
+        first_look = self._first_look if self._connections.in_drill else None
+        seen = first_look, tuple(self._sightings), reports, faults
+        return None if history is None else LogView(self.query.key, time.time(), history, *seen)
 
     def forget_points(self) -> None:
         with self._reading:

@@ -80,3 +80,12 @@ def test_a_small_shift_can_be_accepted():
 def test_a_tolerance_on_the_wrong_probe_says_so():
     with pytest.raises(ActivityFailed, match="must be the result of latest_checkpoint"):
         checkpoint_fresh(value=RECOVERY)
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "alike"),
+    [(checkpoint_fresh, {"age_seconds": 1, "matched": 3}), (loss_continuous, {"restarts": 2})],
+)
+def test_a_result_that_only_shares_a_key_meets_no_budget(tolerance, alike):
+    with pytest.raises(ActivityFailed, match="must be the result of"):
+        tolerance(value={**PASSED, **alike})

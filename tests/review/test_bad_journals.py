@@ -87,7 +87,8 @@ def test_an_input_is_kept_however_damaged_and_the_other_old_reports_are_not(jour
     review(STORED, junit="junit.xml")
     with pytest.raises(ValueError, match="which is an input"):
         review(journal, baseline=baseline, json="./given.json", junit="junit.xml")
-    assert (Path("given.json").read_text(), Path("junit.xml").read_text()) == ("{ cut", "")
+    assert Path("given.json").read_text() == "{ cut"
+    assert 'errors="1"' in Path("junit.xml").read_text()
 
 
 def test_a_report_that_cannot_be_written_does_not_cost_the_others():

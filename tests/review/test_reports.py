@@ -211,3 +211,27 @@ def test_the_manual_works(chaos):
     exec(snippets("ci.md", "python")[0])
     listed = re.search(r"Each of `journals` has (.*?)\. ", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
     assert re.findall(r"`(\w+)`", listed) == list(review(STORED)["journals"][0])
+
+
+@pytest.mark.parametrize("kind", ["json", "html", "junit", "markdown"])
+def test_an_earlier_report_among_the_inputs_does_not_stay_green(tmp_path, kind):
+    (tmp_path / "journal.json").write_text(json.dumps(stored()))
+    assert review("*", **{kind: "report.html"})["status"] == "pass"
+    assert review("*", **{kind: "report.html"})["status"] == "unreadable"
+    assert "unreadable" in (tmp_path / "report.html").read_text().lower()
+
+
+def test_a_refused_output_does_not_stop_the_others(tmp_path):
+    (tmp_path / "journal.json").write_text(json.dumps(stored()))
+    with pytest.raises(ValueError, match="Refusing to overwrite"):
+        review("journal.json", json="journal.json", junit="junit.xml")
+    assert "<testcase" in (tmp_path / "junit.xml").read_text()
+    assert json.loads((tmp_path / "journal.json").read_text()) == stored()
+
+
+@pytest.mark.parametrize(("landed_late", "status"), [(False, "pass"), (True, "inconclusive")])
+def test_only_a_probe_that_began_after_a_fault_confirms_it(landed_late, status):
+    journal = stored()
+    fault = journal["chaosmltrain"]["faults"][0]
+    fault.update(hit=None, confirmed_by_log=False, landed_at=fault["landed_at"] + 3600 * landed_late)
+    assert review(journal)["status"] == status

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import chaosmltrain
 from chaosmltrain.checkpoint.probes import latest_checkpoint
 from chaosmltrain.evidence.observations import JobState
+from chaosmltrain.evidence.timeline import derive
 from chaosmltrain.faults.injection import fault_action
 from chaosmltrain.local.actions import preempt_training, start_training
 from chaosmltrain.runs.current import current_run
@@ -55,6 +56,8 @@ class Case(NamedTuple):
     tell_step: bool = False
     # The checkpoint that another tool aimed at, and that the restart should have gone back past.
     aimed: bool = False
+    # Seconds between the last line and the probes.
+    silence: int = 0
 
 
 def record(folder, bug, grace):
@@ -115,6 +118,7 @@ class Replay:
             self.job = REPORTS[self.case.report]
             current_run().logs.look()  # What the run does in the background, at a fixed moment.
             self.write(self.recording.after[: self.case.lines_after])
+            self.now += self.case.silence
             found = {name: probes[name](**shared) for name in names}
         shutil.rmtree(self.log.parent)
         return found
@@ -159,7 +163,7 @@ def test_every_order_of_the_probes_gives_the_verdicts_of_each_alone(recordings, 
         (Case(("none", 0), aimed=True), ("inconclusive", "inconclusive", "pass")),
         (Case(("none", 30), expect_restart=False, tell_step=True), ("pass", "inconclusive", "pass")),
         (Case(("none", 30), hit=True, report="replaced"), ("pass", "pass", "pass")),
-        (Case(("weights_not_restored", 30), 30, True, "replaced"), ("weights_not_restored", "pass", "pass")),
+        (Case(("weights_not_restored", 30), 100, True, "replaced"), ("weights_not_restored", "pass", "pass")),
         (Case(("restarted_from_scratch", 0), 30), ("restarted_from_scratch", "inconclusive", "pass")),
     ],
 )
@@ -170,8 +174,16 @@ def test_the_verdicts_that_no_order_changes_are_right(recordings, monkeypatch, c
     assert tuple(found.values()) == expected
 
 
-def test_a_probe_that_comes_late_sees_a_restart_that_only_the_platform_showed(tmp_path):
-    """Once the log has stopped growing, only what was recorded meanwhile tells new points from old."""
+@pytest.mark.parametrize(
+    ("lines", "silence", "expected"), [(200, 0, "pass"), (200, 60, "stalled"), (30, 0, "inconclusive")]
+)
+def test_late_output_of_the_old_process_is_no_new_attempt(recordings, monkeypatch, lines, silence, expected):
+    case = Case(("none", 30), lines, True, "replaced", silence=silence)
+    found = check_every_order(recordings[case.drill], case, monkeypatch, ("continuity", "recovery"))
+    assert set(found.values()) == {expected}
+
+
+def test_a_restart_that_only_the_platform_shows_is_recorded_while_no_probe_looks(tmp_path):
     script = """steps="1 20"
         if [ -e started ]; then until [ -e go ]; do sleep 0.05; done; steps="21 40"; fi
         touch started; for n in $(seq $steps); do echo "step $n loss 1.$n"; done; exec sleep 600"""
@@ -182,6 +194,6 @@ def test_a_probe_that_comes_late_sees_a_restart_that_only_the_platform_showed(tm
         (watch,) = current_run().logs.all()
         until(lambda: watch.view().reports)
         (tmp_path / "go").touch()
-        until(lambda: training_summary()["last_step"] == 40)
-        cost = recovery(timeout=0)
-    assert (cost["status"], cost["restart_count"]) == ("pass", 1)
+        until(lambda: training_summary()["last_step"] > 21)
+        (strike,) = derive(watch.look()).strikes
+    assert strike.replaced and strike.next_attempt == 1

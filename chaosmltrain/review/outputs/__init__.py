@@ -15,6 +15,9 @@ from chaosmltrain.review.report import Report
 STANDARD_OUTPUT = "-"
 # The module that renders each.
 FORMATS = {"html": "page", "junit": "junit", "markdown": "markdown", "json": "document"}
+_REPORT = re.compile(
+    rb'<!doctype html>|<\?xml .*\s<testsuites|\{\s*"version": \d+,\s*"release"|## \S+ [A-Z]+:'
+)
 _JOURNAL_OR_EXPERIMENT = re.compile(
     rb'\A\s*\{.*"(chaoslib-version|steady_states|steady-state-hypothesis|method)"\s*:'
     rb"|^(steady-state-hypothesis|method): *(\[|\r?$)",
@@ -26,32 +29,30 @@ _JOURNAL_OR_EXPERIMENT = re.compile(
 def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -> Iterator[list[Report]]:
     """Empty the files at once, so that no earlier report outlives a crash, and write what the block adds."""
     targets = {kind: os.fspath(file) for kind, file in files.items() if file is not None}
-    _raise([_clear(kind, file, inputs) for kind, file in targets.items() if file != STANDARD_OUTPUT])
+    failures = {kind: _clear(kind, file, inputs) for kind, file in targets.items() if file != STANDARD_OUTPUT}
     if len(set(map(os.path.abspath, targets.values()))) < len(targets):
         raise Problem("Each report needs a file of its own.")
     reports: list[Report] = []
     try:
         yield reports
     finally:
-        _raise([_write(kind, file, reports) for kind, file in targets.items() if reports])
-
-
-def _raise(failures: list[str | None]) -> None:
-    """Once every file has had its turn."""
-    if any(failures):
-        raise Problem(" ".join(filter(None, failures)))
+        for kind in targets if reports else ():
+            failures[kind] = failures.get(kind) or _write(kind, targets[kind], reports)
+        if any(failures.values()):
+            raise Problem(" ".join(filter(None, failures.values())))
 
 
 def _clear(kind: str, file: str, inputs: Sequence[Source | None]) -> str | None:
     patterns = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
     read = [path for pattern in patterns for path in (pattern, *glob.glob(pattern, recursive=True))]
-    if os.path.realpath(file) in map(os.path.realpath, read):
-        return f"Refusing to overwrite {file}, which is an input."
     if not os.path.isfile(file):
         return None
-    # An option that lost its FILE takes the first input instead, as in `--json *.json` or `--html *.log`.
     with suppress(OSError), open(file, "rb") as stream:
         head = stream.read(1 << 16)
+        # A pattern among the inputs may match an earlier report, which must still go.
+        if os.path.realpath(file) in map(os.path.realpath, read) and not _REPORT.match(head):
+            return f"Refusing to overwrite {file}, which is an input."
+        # An option that lost its FILE takes the first input instead, as in `--json *.json` or `--html *.log`.
         if _JOURNAL_OR_EXPERIMENT.search(head):
             return f"Refusing to overwrite {file}, which is a journal or an experiment."
         if kind == "html" and head.lstrip()[:1] not in b"<" and not file.endswith((".html", ".htm")):
