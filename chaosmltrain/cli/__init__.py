@@ -12,8 +12,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from chaosmltrain.activity.messages import Problem
-
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 NO_VERDICT = 2
 
@@ -28,6 +26,8 @@ class _Subcommands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Python and click end any error with 1, which CI would read as "the training failed"."""
+        from chaosmltrain.activity.messages import Problem
+
         try:
             return super().invoke(ctx)
         except (click.UsageError, click.exceptions.Exit):
@@ -52,10 +52,8 @@ def mltrain() -> None:
 def _start_runner(start: Callable[..., None], **options: Any) -> None:
     """Give our commands a log file only if one is named, so that they work in a read-only folder."""
     ctx = click.get_current_context()
-    if (
-        ctx.invoked_subcommand == "mltrain"
-        and ctx.get_parameter_source("log_file") is ParameterSource.DEFAULT
-    ):
+    is_named = ctx.get_parameter_source("log_file") is not ParameterSource.DEFAULT
+    if ctx.invoked_subcommand == "mltrain" and not is_named:
         options["no_log_file"] = True
     start(**options)
 
