@@ -55,8 +55,6 @@ class Timeline:
     strikes: tuple[Strike, ...] = ()
     # Those of `restarts` that are none: the training carried on across a fault there.
     carried_on: frozenset[int] = frozenset()
-    # How many points were logged after the last fault landed, whoever logged them.
-    points_since: int = 0
     # How many points the log had when the last fault that passes by itself was over.
     points_held: int = 0
     # False while the newest points could be the late output of a job that is stuck or dead.
@@ -143,7 +141,7 @@ def derive(view: LogView, expect_restart: bool | None = None, restart_step: int 
     unproven = strikes[-1].could_be_late_output or strikes[-1].next_attempt in carried_on
     doubtful = max(held, landing if unproven else 0)
     alive = not doubtful or (None not in releases and view.kept_growing(doubtful))
-    return Timeline(view, history, restarts, tuple(strikes), carried_on, logged.points - landing, held, alive)
+    return Timeline(view, history, restarts, tuple(strikes), carried_on, held, alive)
 
 
 def _strike(view: LogView, fault: Fault, later: Fault | None, shown: list[int], told: bool | None) -> Strike:

@@ -17,6 +17,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from itertools import chain
 from typing import Any
 
@@ -196,7 +197,7 @@ def fault_action(function: Activity, without: Sequence[str] = ()) -> Activity:
     Its callers give their fields instead, but for those in `without`. By position, they precede `timeout`.
     """
     first, *rest = inspect.signature(function).parameters.values()
-    groups = {each.name: each.annotation for each in rest if hasattr(each.annotation, "__dataclass_fields__")}
+    groups: dict[str, Any] = {each.name: each.annotation for each in rest if is_dataclass(each.annotation)}
     own = [each for each in rest if each.name not in groups]
 
     def fields(kind: type) -> list[inspect.Parameter]:

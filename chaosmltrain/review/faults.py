@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaosmltrain.activity.results import FAIL, PASS, from_json, mapping, number
+from chaosmltrain.activity.results import FAIL, PASS, mapping, number
 from chaosmltrain.evidence.results import Continuity, Costs, FaultAware, FaultResult
 from chaosmltrain.review.journal import Journal, Json, Record, text
 from chaosmltrain.review.outcomes import outcome
@@ -62,10 +62,9 @@ def _from_ledger(fault: Json, journal: Journal) -> SeenFault:
 
 def _is_confirmed(fault: Record, journal: Journal) -> bool:
     waived = str(mapping(fault.provider.get("arguments")).get("allow_unconfirmed")).lower()
-    done = from_json(FaultResult, fault.output)
-    return (
-        done.hit is True or waived in ("true", "yes", "1") or _is_vouched_for(done.fault, fault.end, journal)
-    )
+    if (done := fault.read(FaultResult)) and (done.hit or _is_vouched_for(done.fault, fault.end, journal)):
+        return True
+    return waived in ("true", "yes", "1")
 
 
 def _is_vouched_for(fault: float | None, landed_at: float | None, journal: Journal) -> bool:

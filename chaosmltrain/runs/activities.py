@@ -16,7 +16,7 @@ from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, RunnerResult, to_json
 from chaosmltrain.activity.signals import interruptible, unwind_on_signals
 from chaosmltrain.runs.current import current_run
-from chaosmltrain.runs.run import Context, Run
+from chaosmltrain.runs.run import Run
 
 Activity = Callable[..., Result]
 
@@ -26,7 +26,7 @@ _FROM_THE_RUNNER = [
 ]
 
 
-def activity(function: Callable[..., Any], is_fault: bool = False) -> Activity:
+def activity(function: Callable[..., Any], is_fault: bool = False, judges: bool = False) -> Activity:
     """Find the run, convert the arguments, turn a `Problem` into `ActivityFailed`, and return plain JSON."""
     own = inspect.Signature(list(inspect.signature(function).parameters.values())[1:])
 
@@ -39,6 +39,8 @@ def activity(function: Callable[..., Any], is_fault: bool = False) -> Activity:
                 if run.dry and "dry_run" in own.parameters:
                     arguments["dry_run"] = True
                 outcome: Result = to_json(function(context, **arguments))
+                if judges and outcome["status"] == PASS and (doubt := run.doubt()):
+                    outcome |= {"status": INCONCLUSIVE, "reason": doubt}
                 return outcome
         except (Problem, OSError) as error:
             raise ActivityFailed(str(error)) from None
@@ -67,15 +69,7 @@ def activity(function: Callable[..., Any], is_fault: bool = False) -> Activity:
 
 def probe(function: Callable[..., Any]) -> Activity:
     """An activity that judges. After a failed fault a healthy system proves nothing, so it cannot pass."""
-
-    @functools.wraps(function)
-    def judge(context: Context, **arguments: Any) -> Any:
-        outcome = to_json(function(context, **arguments))
-        if outcome["status"] == PASS and (doubt := context.run.doubt()):
-            return {**outcome, "status": INCONCLUSIVE, "reason": doubt}
-        return outcome
-
-    return activity(judge)
+    return activity(function, judges=True)
 
 
 def _in_run_folder(value: Any, run: Run) -> Any:

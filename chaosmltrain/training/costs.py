@@ -139,10 +139,8 @@ def _delays_seen(found: Timeline, number: int | None, fault: Fault) -> tuple[flo
     if number is None:
         return None, None
     starts, place = found.history.starts, _catch_up(found, number)
-    times = (
-        found.view.seen_at(starts[number]),
-        found.view.seen_at(starts[place[0]] + place[1]) if place else None,
-    )
+    seen_at = found.view.seen_at
+    times = seen_at(starts[number]), seen_at(starts[place[0]] + place[1]) if place else None
     first, caught_up = (None if seen is None else seen - fault.struck_at for seen in times)
     return first, caught_up
 

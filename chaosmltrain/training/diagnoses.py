@@ -123,7 +123,7 @@ def diagnose_wait(found: Timeline, seconds: float) -> Verdict | None:
             return None
         reason = f"After {waited} the log is at step {step}, not past {found.final_step}: raise `timeout`."
         return Verdict(INCONCLUSIVE, reason)
-    if found.points_since and not quiet:
+    if found.history.points > found.strikes[-1].points_landed and not quiet:
         reason = (
             f"The log went on to step {step}, but shows no restart: "
             "set `expect_restart` to false if the job rides out this fault, or give `restart_step`."

@@ -58,10 +58,8 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
             return True
         if not found.caught_up:
             return False
-        lingered, ample = (
-            wait.has_lingered(_PATIENCE_SECONDS),
-            len(found.history.attempts[-1]) >= _AMPLE_POINTS,
-        )
+        lingered = wait.has_lingered(_PATIENCE_SECONDS)
+        ample = len(found.history.attempts[-1]) >= _AMPLE_POINTS
         # A log that falls silent has stalled only if the job is known to be unfinished.
         if found.view.is_quiet(wait.deadline.seconds):
             return ample or found.job is None

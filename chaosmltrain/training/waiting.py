@@ -72,8 +72,7 @@ class Wait:
                 return history, None
             if job and job.ended:
                 reason = f"The log ends at step {history.last_step}, short of {goal}: {job.detail}."
-                return history, Verdict(
-                    FAIL, reason, "exited_early" if job.phase == "succeeded" else "not_restarted"
-                )
+                cause = "exited_early" if job.phase == "succeeded" else "not_restarted"
+                return history, Verdict(FAIL, reason, cause)
         reason = f"After {self.deadline.seconds:g} s the log is at step {history.last_step}, short of {goal}."
         return history, Verdict(FAIL, reason, "stalled")

@@ -36,7 +36,7 @@ def report_of(found: Inspection) -> Report:
         notes=tuple(f"{n} paths were read as one log. Inspect separate runs one at a time." for n in joined),
         checks=(
             *(check for log in logs for check in _log_checks(log)),
-            *map(_checkpoints_check, found.checkpoints),
+            *(_check(folder["path"], "checkpoints", folder["latest"]) for folder in found.checkpoints),
         ),
         figures=extracts.figures(from_json(Costs, logs[0]["recovery"])) if logs else (),
         training=extracts.training(judged.curve, judged.restarts),
@@ -55,7 +55,3 @@ def _log_checks(log: Json) -> list[Check]:
         _check(", ".join(log["paths"]), "logs", log["summary"]),
         _check("continuity", "logs", log["continuity"], from_json(Continuity, log["continuity"])),
     ]
-
-
-def _checkpoints_check(folder: Json) -> Check:
-    return _check(folder["path"], "checkpoints", folder["latest"])

@@ -29,7 +29,9 @@ _JOURNAL_OR_EXPERIMENT = re.compile(
 def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -> Iterator[list[Report]]:
     """Empty the files at once, so that no earlier report outlives a crash, and write what the block adds."""
     targets = {kind: os.fspath(file) for kind, file in files.items() if file is not None}
-    failures = {kind: _clear(kind, file, inputs) for kind, file in targets.items() if file != STANDARD_OUTPUT}
+    patterns = [os.fspath(each) for each in inputs if targets and isinstance(each, str | os.PathLike)]
+    read = {os.path.realpath(path) for each in patterns for path in (each, *glob.glob(each, recursive=True))}
+    failures = {kind: _clear(kind, file, read) for kind, file in targets.items() if file != STANDARD_OUTPUT}
     if len(set(map(os.path.abspath, targets.values()))) < len(targets):
         raise Problem("Each report needs a file of its own.")
     reports: list[Report] = []
@@ -42,15 +44,13 @@ def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -
             raise Problem(" ".join(filter(None, failures.values())))
 
 
-def _clear(kind: str, file: str, inputs: Sequence[Source | None]) -> str | None:
-    patterns = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
-    read = [path for pattern in patterns for path in (pattern, *glob.glob(pattern, recursive=True))]
+def _clear(kind: str, file: str, inputs: set[str]) -> str | None:
     if not os.path.isfile(file):
         return None
     with suppress(OSError), open(file, "rb") as stream:
         head = stream.read(1 << 16)
         # A pattern among the inputs may match an earlier report, which must still go.
-        if os.path.realpath(file) in map(os.path.realpath, read) and not _REPORT.match(head):
+        if os.path.realpath(file) in inputs and not _REPORT.match(head):
             return f"Refusing to overwrite {file}, which is an input."
         # An option that lost its FILE takes the first input instead, as in `--json *.json` or `--html *.log`.
         if _JOURNAL_OR_EXPERIMENT.search(head):
