@@ -9,6 +9,8 @@ import logging
 import threading
 from typing import Any
 
+import click
+from chaoslib import merge_vars
 from chaoslib.exceptions import InterruptExecution, InvalidActivity
 
 from chaosmltrain import __version__
@@ -16,6 +18,7 @@ from chaosmltrain.activity.access import Access, Configuration, Secrets
 from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import FAIL, PASS, to_json
 from chaosmltrain.activity.signals import forget_interruption, on_main_thread, shielded, unwind_on_signals
+from chaosmltrain.drills.model import STRICT_VARIABLES
 from chaosmltrain.evidence.results import Continuity, Costs
 from chaosmltrain.review.journal import SUMMARY_KEY, SUMMARY_VERSION, Record, is_dry, parse
 from chaosmltrain.review.redaction import Redactor, values_of
@@ -55,7 +58,12 @@ def configure_control(experiment: dict[str, Any], configuration: Configuration =
 def before_experiment_control(
     context: dict[str, Any], configuration: Configuration = None, secrets: Secrets = None
 ) -> None:
-    """Refuse an experiment whose chaosk8s activities would reach another cluster than ours."""
+    """Refuse a variable that the runner would drop, and chaosk8s activities aimed at another cluster."""
+    command = click.get_current_context(silent=True)
+    if command and STRICT_VARIABLES in (context.get("tags") or ()):
+        given, _ = merge_vars(command.params.get("var"), command.params.get("var_file"))
+        if dropped := ", ".join(name for name in given if name not in (configuration or ())):
+            raise InterruptExecution(f"This file has no variable {dropped}: give it to `new --var` instead.")
     if "chaosk8s." in str(context):
         from chaosmltrain.k8s.client.endpoints import require_one_cluster
 

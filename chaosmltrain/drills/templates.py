@@ -9,7 +9,7 @@ from typing import Any
 from chaoslib import substitute
 
 from chaosmltrain.activity.arguments import checked, convert_arguments, with_nested_variables
-from chaosmltrain.drills.model import Experiment, Target
+from chaosmltrain.drills.model import STRICT_VARIABLES, Experiment, Target
 
 
 def missing(target: Target, experiment: Experiment, given: Mapping[str, str]) -> list[str]:
@@ -34,7 +34,7 @@ def filled(experiment: Experiment, given: Mapping[str, str]) -> Experiment:
             parameter = inspect.signature(function).parameters[name]
             if "${" not in str(value) and checked(name, parameter.annotation, value) == parameter.default:
                 del arguments[name]
-    return short
+    return {"title": short["title"], "tags": [STRICT_VARIABLES], **short}
 
 
 def check_arguments(experiment: Experiment) -> None:

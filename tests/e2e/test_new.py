@@ -38,6 +38,17 @@ def test_a_variable_that_the_description_names_can_be_set_for_one_run(chaos):
     assert (run.code, run.summary["cause"]) == (1, "weights_not_restored"), run
 
 
+@pytest.mark.e2e
+@pytest.mark.parametrize("flags", [("--var", "grace_period=30s"), ("--var-file", "vars.json")], ids=str)
+def test_a_variable_that_the_runner_would_drop_stops_the_run(chaos, tmp_path, flags):
+    (tmp_path / "vars.json").write_text(json.dumps({"configuration": {"grace_period": "30s"}}))
+    assert chaos("mltrain", "new", *LOCAL).code == 0
+    run = chaos.run("experiment.json", *flags)
+    assert (run.code, run.summary["faults"]) == (1, []), run
+    assert "no variable grace_period: give it to `new --var`" in run.console
+    assert not (tmp_path / "out").exists()
+
+
 def test_only_what_was_set_is_written_and_the_rest_is_named(tmp_path):
     made = new(*LOCAL, "--var", "steps=30")
     text = (tmp_path / "experiment.json").read_text()
@@ -161,6 +172,7 @@ def test_every_scenario_does_what_the_shipped_experiment_does_with_those_values(
     shipped, platform = json.loads(path.read_text()), path.parent.name
     values = answers(platform, shipped) | more
     written = write(platform, path.stem, values, name)
+    assert written.pop("tags") == ["mltrain-strict-variables"]
     assert shipped.pop("description").startswith(written.pop("description"))
     every, few = shipped.pop("configuration") | values, written.pop("configuration")
     assert values.items() <= few.items() <= every.items()
