@@ -106,5 +106,5 @@ def mapping(value: Any) -> Result:
 def number(value: Any) -> float | None:
     """A number that is safe to compute with, or None."""
     if isinstance(value, float):
-        return value if math.isfinite(value) and abs(value) < 1e300 else None
-    return value if type(value) is int and abs(value) < 2**63 else None
+        return value if -1e300 < value < 1e300 else None
+    return value if type(value) is int and -(2**63) < value < 2**63 else None
