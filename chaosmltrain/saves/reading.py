@@ -25,7 +25,7 @@ _READ_AHEAD_BYTES = 16_384
 _KEPT_BLOCKS = 8
 _PARALLEL_READS = 8
 _REPORT_EVERY_SECONDS = 5.0
-_MALFORMED = (
+MALFORMED = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, EOFError),
     *(NotImplementedError, struct.error, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile),
 )
@@ -59,7 +59,7 @@ class Reader:
         try:
             try:
                 yield File(self, entry)
-            except _MALFORMED:
+            except MALFORMED:
                 raise Incomplete(f"{entry.name} is damaged") from None
             except RecursionError:
                 raise Problem(f"{entry.path} is nested deeper than Python's recursion limit.") from None
@@ -121,6 +121,15 @@ class File:
             raise Incomplete(f"{self.name} is shorter than it was listed")
         self._blocks = [(first, block), *self._blocks[: _KEPT_BLOCKS - 1]]
         return block[start - first : start - first + length]
+
+    def exactly(self, start: int, length: int) -> bytes:
+        """Like `at`, with no reading ahead: for a slice of a tensor."""
+        self.require(start, length)
+        if self._within:
+            return self._within[0].exactly(self._within[1] + start, length)
+        if self.entry.gzipped:
+            return self.at(start, length)
+        return self.reader.store.read(self.entry.path, start, length)
 
     def head(self, length: int) -> bytes:
         return self.at(0, min(length, self.size))

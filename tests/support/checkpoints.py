@@ -19,7 +19,7 @@ class Tensor:
 def torch_file(content=None, **more):
     """By default the weights and an optimizer, with `more` beside them."""
     if content is None:
-        content = {"model": {"0.weight": Tensor()}, "optimizer": {"state": {}, "param_groups": [{}]}}
+        content = {"model": {"0.weight": Tensor()}, "optimizer": {"state": {}, "param_groups": [{"lr": 0.1}]}}
     tensors, pickled, archive = [], io.BytesIO(), io.BytesIO()
 
     class Pickler(pickle.Pickler):

@@ -124,7 +124,9 @@ def _as_named(facts: Facts, name: str) -> Facts:
     if "model" in name and part_named(name):  # Such as `model_optim_rng.pt`, which its keys describe.
         return facts
     if part := part_named(name):
-        facts.holds, facts.step, facts.epoch = {part}, None, None
+        counts = "scheduler" in facts.holds or (facts.step, facts.epoch) != (None, None)
+        facts.holds = {part} if counts or part != "scheduler" else set()
+        facts.step = facts.epoch = None
     elif re.search("model|weights", name):
         facts.holds.add("weights")
     return facts

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from chaosmltrain.saves.roles import held
+
 STEP_KEYS = (
     *("global_step", "global_steps", "step", "iteration", "iter_num", "iter", "iterations"),
     *("num_updates", "train_step", "current_step", "steps"),
@@ -14,7 +16,6 @@ _PART_WORDS = {
     "optimizer": re.compile(r"optim|(?<![a-z])(opt|adamw?)(?![a-z])(?!\.?(decoder|model))|exp_avg"),
     "rng": re.compile(r"(?<![a-z])p?rngs?(?![a-z])|random_state"),
 }
-_BOOKKEEPING = re.compile(r"(^|[./])(_?\w*steps?|epochs?|iterations?|save_counter|_checkpointable\w*)($|/)")
 
 
 @dataclass
@@ -42,8 +43,7 @@ def part_named(name: str) -> str | None:
 
 
 def parts_of_tensors(names: Iterable[str]) -> set[str]:
-    parts = {part_named(name) or (None if _BOOKKEEPING.search(name.lower()) else "weights") for name in names}
-    return {part for part in parts if part}
+    return held(name for name in names if "_checkpointable" not in name.lower())
 
 
 def counter(values: Mapping[Any, Any], keys: Iterable[str] = STEP_KEYS) -> int | None:

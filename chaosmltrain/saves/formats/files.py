@@ -1,12 +1,14 @@
 """One file, judged by its content whatever it is called."""
 
+import json
 import re
 from copy import deepcopy
 from dataclasses import replace
 
 from chaosmltrain.saves import names
-from chaosmltrain.saves.formats import hdf5, keras, nemo, safetensors, torch_save, zips
+from chaosmltrain.saves.formats import hdf5, keras, nemo, pickled, safetensors, torch_save, zips
 from chaosmltrain.saves.formats.facts import Facts
+from chaosmltrain.saves.formats.leaves import Leaves, flattened
 from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Outline
 from chaosmltrain.saves.reading import File, Incomplete, Reader
 from chaosmltrain.storage.base import Entry
@@ -21,6 +23,8 @@ _FORMAT_BY_SUFFIX = {
 # These may be checkpoints, or anything else.
 _OPEN_SUFFIX = re.compile(r".*\.(bin|pkl|pickle|tar|zip|npz|chkpt|pyth|checkpoint)")
 _TORCH_BIN = re.compile(r"(pytorch_model|adapter_model|optimizer|scheduler|training_args).*\.bin")
+_MAX_NOTE_BYTES = 1_000_000
+_NO_STATE = re.compile(r"index\.json|token|vocab|config")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
 
 
@@ -31,6 +35,32 @@ def format_by_suffix(name: str) -> str | None:
 
 def may_hold_state(name: str) -> bool:
     return bool(format_by_suffix(name) or _OPEN_SUFFIX.fullmatch(name.lower()))
+
+
+def may_hold_values(entry: Entry) -> bool:
+    is_note = entry.name.endswith(".json") and entry.size <= _MAX_NOTE_BYTES
+    return may_hold_state(entry.name) or (is_note and not _NO_STATE.search(entry.name))
+
+
+def leaves(reader: Reader, entry: Entry) -> Leaves:
+    """Nothing, if its format is unknown."""
+    with reader.open(entry) as file:
+        if file.head(4) == zips.MAGIC:
+            archive = zips.Archive(file)
+            if member := torch_save.pickle_member(archive):
+                yield from torch_save.leaves_of_zip(archive, member)
+            elif keras.is_keras(archive):
+                yield from keras.leaves_of_zip(archive)
+        elif file.head(8) == hdf5.MAGIC:
+            yield from keras.leaves_of_hdf5(file)
+        elif file.head(32).find(torch_save.LEGACY_MAGIC) > 0:
+            yield from torch_save.leaves_of_legacy(file)
+        elif safetensors.begins_as_safetensors(file):
+            yield from safetensors.leaves(file)
+        elif entry.name.endswith(".json") and file.size <= _MAX_NOTE_BYTES:
+            yield from flattened(json.loads(file.whole()))
+        elif _PICKLE_START.match(file.head(2)) and file.size <= MAX_OUTLINED_BYTES:
+            yield from pickled.leaves(Outline(file.whole()).root, pickled.elsewhere)
 
 
 def examine(reader: Reader, entry: Entry, describe: bool = True) -> Facts | None:

@@ -5,6 +5,7 @@ import zipfile
 
 from chaosmltrain.saves.formats.facts import Facts
 from chaosmltrain.saves.formats.hdf5 import Hdf5
+from chaosmltrain.saves.formats.leaves import Leaves
 from chaosmltrain.saves.formats.zips import Archive
 from chaosmltrain.saves.reading import File, Incomplete
 
@@ -42,3 +43,11 @@ def _describe(content: Hdf5, is_model: bool) -> Facts:
     if facts.step or len(variables) > 2 or content.members(top.get("optimizer_weights")):
         facts.holds.add("optimizer")
     return facts
+
+
+def leaves_of_zip(archive: Archive) -> Leaves:
+    return iter(())
+
+
+def leaves_of_hdf5(file: File) -> Leaves:
+    return iter(())

@@ -74,7 +74,9 @@ def examine(folder: Folder, prefix: str) -> Facts:
         step = value(filter(_OPTIMIZER_STEP.fullmatch, counters)) or None
     counts_saves = step is None and value(["save_counter"]) == names.parse(prefix.rpartition("/")[2]).step
     # A key that begins with zero is a slice of a partitioned variable.
-    holds = parts_of_tensors(name for name in tensors if not name.startswith("\0"))
+    holds = parts_of_tensors(
+        name.removesuffix(_VALUE_SUFFIX) for name in tensors if not name.startswith("\0")
+    )
     # Keras 3 reaches the weights through its optimizer.
     if any("/_trainable_variables/" in name for name in tensors):
         holds.add("weights")

@@ -1,11 +1,16 @@
 """`torch.save`, which Lightning uses too: a zip around a pickle, or before 1.6 pickles and then raw data."""
 
 import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from chaosmltrain.saves import roles
+from chaosmltrain.saves.formats import pickled
 from chaosmltrain.saves.formats.facts import Facts, counter, part_named
+from chaosmltrain.saves.formats.leaves import ITEM_BYTES, Leaves, Tensor, Unreadable, stored
 from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Node, Outline
 from chaosmltrain.saves.formats.zips import Archive
 from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
@@ -18,9 +23,10 @@ _ELEMENT_BYTES = {
     **dict.fromkeys(("Double", "Long", "ComplexFloat"), 8),
     "ComplexDouble": 16,
 }
-_WEIGHT_KEYS = re.compile(r"model|state_dict|module|weight|bias|param|^net|^ema|generator$|\w\.\w")
-# These name an optimizer or a step without holding one.
-_SETTINGS_KEYS = re.compile(r"args|config|cfg|hparams|hyper_param|^loops$|^callbacks$|param_shapes")
+# A step under these keys is a setting, or the model's own.
+_NOT_THE_TRAINERS = re.compile(
+    r"args|config|cfg|hparams|hyper_param|^loops$|^callbacks$|model|state_dict|module|param|^net|^ema"
+)
 _SEARCHED_NODES = 2000
 
 
@@ -28,9 +34,13 @@ def pickle_member(archive: Archive) -> str | None:
     return next((name for name in archive.members if re.fullmatch(r"[^/]*/data\.pkl", name)), None)
 
 
-def examine_zip(archive: Archive, member: str) -> Facts:
+def _outline(archive: Archive, member: str) -> Outline:
     too_long = archive.members[member].file_size > MAX_OUTLINED_BYTES
-    content = Outline(archive.read(member, MAX_OUTLINED_BYTES), partial=too_long)
+    return Outline(archive.read(member, MAX_OUTLINED_BYTES), partial=too_long)
+
+
+def examine_zip(archive: Archive, member: str) -> Facts:
+    content = _outline(archive, member)
     for key, size in _storages(content).items():
         stored = archive.members.get(f"{member.removesuffix('.pkl')}/{key}")
         if stored is None or stored.file_size < size:
@@ -39,7 +49,11 @@ def examine_zip(archive: Archive, member: str) -> Facts:
 
 
 def examine_legacy(file: File) -> Facts:
-    """There is no trailer, but the pickles say how long the file must be."""
+    return describe(_read_legacy(file)[0].root)
+
+
+def _read_legacy(file: File) -> tuple[Outline, dict[str, int]]:
+    """The content, and where each storage begins. There is no trailer, but the pickles give the length."""
     length = 1 << 16
     while True:
         try:
@@ -54,9 +68,12 @@ def examine_legacy(file: File) -> Facts:
                 raise Incomplete(f"{file.name} is cut off or damaged within its pickles") from None
             length = length * 16 if length >= MAX_HEADER_BYTES else min(length * 16, MAX_HEADER_BYTES)
     content, keys = pickles[3:]
-    sizes = _storages(content)
-    file.require(end, sum(8 + sizes[key] for key in keys.root.items))
-    return describe(content.root)
+    sizes, starts = _storages(content), {}
+    for key in keys.root.items:
+        starts[key] = end + 8
+        end = starts[key] + sizes[key]
+    file.require(0, end)
+    return content, starts
 
 
 def _storages(content: Outline) -> dict[str, int]:
@@ -65,26 +82,58 @@ def _storages(content: Outline) -> dict[str, int]:
     for node in content.nodes:
         if node.kind == "storage" and node.items[:1] == ["storage"]:
             _, kind, key, _, elements = node.items[:5]
-            element = str(kind).rpartition(" ")[2].removesuffix("Storage")
-            sizes[key] = int(elements) * _ELEMENT_BYTES.get(element, 1)
+            sizes[key] = int(elements) * _ELEMENT_BYTES.get(pickled.element_type(kind), 1)
     return sizes
 
 
+def leaves_of_zip(archive: Archive, member: str) -> Leaves:
+    if archive.members[member].file_size > MAX_OUTLINED_BYTES:
+        raise Unreadable(f"the pickle in {archive.file.name} is over {MAX_OUTLINED_BYTES:,} bytes long")
+
+    def storage(key: str, dtype: str, elements: int) -> Tensor:
+        name = f"{member.removesuffix('.pkl')}/{key}"
+
+        def read(first: int, count: int) -> bytes:
+            info, width = archive.members[name], ITEM_BYTES[dtype]
+            if info.compress_type != zipfile.ZIP_STORED:
+                raise Unreadable(f"the tensors in {archive.file.name} are compressed")
+            if not 0 <= first * width <= info.file_size - count * width:
+                raise ValueError("a tensor lies outside its storage")
+            return archive.file.exactly(archive.start_of_aligned(name) + first * width, count * width)
+
+        return Tensor((elements,), dtype, read)
+
+    return pickled.leaves(_outline(archive, member).root, storage)
+
+
+def leaves_of_legacy(file: File) -> Leaves:
+    content, starts = _read_legacy(file)
+    return pickled.leaves(content.root, lambda key, dtype, size: stored(file, starts[key], [size], dtype))
+
+
 def describe(root: Any) -> Facts:
-    facts = Facts("torch")
-    if not isinstance(root, Node):
+    facts = Facts("torch", holds=_held(root))
+    if not isinstance(root, Node) or "param_groups" in root.fields:
         return facts
     if "pytorch-lightning_version" in root.fields:
         facts.format = "lightning"
     if "ds_version" in root.fields:
         facts.optimizer_shards = _zero_shards(root)
-    if "param_groups" in root.fields:
-        facts.holds.add("optimizer")
-        return facts
     level = [root, *(item for item in root.items[:8] if isinstance(item, Node))]
     for _ in range(3):
         level = [inner for node in level[:_SEARCHED_NODES] for inner in _note(node, facts)]
     return facts
+
+
+def _held(root: Any) -> set[str]:
+    tensors, numbers = [], []
+    with suppress(Unreadable):
+        for name, leaf in pickled.leaves(root, pickled.elsewhere):
+            if isinstance(leaf, Tensor) and leaf.size > 1:
+                tensors.append(name)
+            elif not isinstance(leaf, str):
+                numbers.append(name)
+    return roles.held(tensors, numbers)
 
 
 def _zero_shards(states: Node) -> int | None:
@@ -94,31 +143,9 @@ def _zero_shards(states: Node) -> int | None:
 
 
 def _note(node: Node, facts: Facts) -> Iterator[Node]:
-    """Add what a mapping holds to `facts`, and yield the mappings in it that may hold more."""
+    """Add a mapping's counters to `facts`, and yield the mappings in it that may hold the trainer's."""
     facts.absorb(Facts("", counter(node.fields), counter(node.fields, ["epoch"])))
     for key, value in islice(node.fields.items(), _SEARCHED_NODES):
-        if not isinstance(key, str) or not isinstance(value, Node) or _SETTINGS_KEYS.search(key.lower()):
-            continue
-        part = "optimizer" if "param_groups" in value.fields else part_named(key)
-        if part == "optimizer":
-            if part not in facts.holds and _contains_state(value):
-                facts.holds.add(part)
-        elif part:
-            if value.items or value.fields:
-                facts.holds.add(part)
-        elif _WEIGHT_KEYS.search(key.lower()):
-            if "weights" not in facts.holds and _contains_state(value):
-                facts.holds.add("weights")
-        elif value.fields:
+        is_mapping = isinstance(key, str) and isinstance(value, Node) and "param_groups" not in value.fields
+        if is_mapping and not (part_named(key) or _NOT_THE_TRAINERS.search(key.lower())):
             yield value
-
-
-def _contains_state(start: Node) -> bool:
-    """Whether a tensor, or an optimizer's state, is somewhere near the top of it."""
-    queue = [start]
-    for node in islice(queue, _SEARCHED_NODES):
-        if node.kind == "storage" or node.kind.startswith("numpy") or "param_groups" in node.fields:
-            return True
-        inner = [*node.items[:50], *islice(node.fields.values(), 50)]
-        queue += [value for value in inner if isinstance(value, Node)]
-    return False

@@ -14,6 +14,7 @@ MAGIC = b"PK\x03\x04"
 _END_RECORD = b"PK\x05\x06"
 _END_RECORD_BYTES = 22
 _LOCAL_HEADER_BYTES = 30
+_HAS_DESCRIPTOR, _DESCRIPTOR_BYTES, _ALIGNMENT = 0x08, (16, 24), 64
 _UNPACK_BYTES = 1 << 20
 
 
@@ -31,7 +32,10 @@ class Archive:
         except zipfile.BadZipFile:
             raise Incomplete(f"{file.name} is cut off before its zip directory") from None
         end = 0
-        for index, info in enumerate(sorted(self.members.values(), key=lambda info: info.header_offset)):
+        in_order = sorted(self.members.values(), key=lambda info: info.header_offset)
+        ends = [*(info.header_offset for info in in_order[1:]), directory_start]
+        self._ends = dict(zip((info.filename for info in in_order), ends, strict=False))
+        for index, info in enumerate(in_order):
             # An archive that starts late is one that was stored inside the file where it broke off.
             if info.header_offset < end or (index == 0 and info.header_offset):
                 raise Incomplete(f"the zip directory of {file.name} does not match its data")
@@ -45,6 +49,13 @@ class Archive:
             raise Incomplete(f"{name} in {self.file.name} is damaged")
         name_and_extra = self.file.number(offset + 26, 2) + self.file.number(offset + 28, 2)
         return offset + _LOCAL_HEADER_BYTES + name_and_extra
+
+    def start_of_aligned(self, name: str) -> int:
+        """PyTorch aligns a member's data and leaves no gap after it, which saves reading its header."""
+        info = self.members[name]
+        start = self._ends[name] - info.compress_size
+        guesses = [start - size for size in _DESCRIPTOR_BYTES if (start - size) % _ALIGNMENT == 0]
+        return guesses[0] if guesses and info.flag_bits & _HAS_DESCRIPTOR else self.start_of(name)
 
     def read(self, name: str, limit: int = MAX_HEADER_BYTES) -> bytes:
         """The member's first `limit` bytes."""

@@ -1,0 +1,67 @@
+"""A store that stops reading once a checkpoint has cost enough."""
+
+import threading
+
+from chaosmltrain.activity.messages import Problem
+from chaosmltrain.activity.signals import should_stop
+from chaosmltrain.storage.base import Entry, Store
+
+MAX_BYTES = 60_000_000
+MAX_REQUESTS = 300
+
+_MAX_LOCAL_READS = 40_000
+# A bucket charges by the request, so each fetches this much, and a small checkpoint is seen whole.
+BLOCK_BYTES = 128 << 10
+
+
+class Spent(Exception):
+    """The budget allows no more."""
+
+
+class Budgeted:
+    def __init__(self, store: Store, requests: int | None) -> None:
+        """`requests` is None for files of this machine."""
+        self._store, self._is_remote = store, requests is not None
+        self._most_requests = _MAX_LOCAL_READS if requests is None else requests
+        self._requests = self._bytes = 0
+        self._blocks: dict[tuple[str, int], bytes] = {}
+        self._lock = threading.Lock()
+
+    def stat(self, path: str) -> Entry | None:
+        return self._store.stat(path)
+
+    def children(self, path: str) -> list[Entry]:
+        return self._store.children(path)
+
+    def walk(self, path: str) -> list[Entry]:
+        return self._store.walk(path)
+
+    def glob(self, pattern: str) -> list[Entry]:
+        return self._store.glob(pattern)
+
+    @property
+    def share_spent(self) -> float:
+        return max(self._requests / self._most_requests, self._bytes / MAX_BYTES)
+
+    def charge(self, size: int) -> None:
+        """For one request."""
+        if should_stop():
+            raise Problem("The run was interrupted.")
+        with self._lock:
+            if self._requests >= self._most_requests or self._bytes + size > MAX_BYTES:
+                raise Spent
+            self._requests, self._bytes = self._requests + 1, self._bytes + size
+
+    def read(self, path: str, start: int, length: int) -> bytes:
+        if not self._is_remote or not length:
+            self.charge(length)
+            return self._store.read(path, start, length)
+        numbers = range(start // BLOCK_BYTES, (start + length - 1) // BLOCK_BYTES + 1)
+        if missing := [number for number in numbers if (path, number) not in self._blocks]:
+            first, size = missing[0], (missing[-1] - missing[0] + 1) * BLOCK_BYTES
+            self.charge(size)
+            data = self._store.read(path, first * BLOCK_BYTES, size)
+            for at in range(0, size, BLOCK_BYTES):
+                self._blocks[path, first + at // BLOCK_BYTES] = data[at : at + BLOCK_BYTES]
+        offset = start % BLOCK_BYTES
+        return b"".join(self._blocks[path, number] for number in numbers)[offset : offset + length]
