@@ -1,11 +1,18 @@
-"""As much of HDF5 as tells whether a file was closed, and finds a counter in the layout that h5py writes."""
+"""As much of HDF5 as tells whether a file was closed, and finds arrays in the layout that h5py writes."""
 
+from collections.abc import Iterator
+
+from chaosmltrain.saves.formats.leaves import Tensor, joined, stored
 from chaosmltrain.saves.reading import File, Incomplete
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
-_DATATYPE, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x03, 0x08, 0x10, 0x11
-_MAX_BLOCKS = 2000
+_DATASPACE, _DATATYPE, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x01, 0x03, 0x08, 0x10, 0x11
+_INTEGER, _FLOAT, _OPAQUE = 0, 1, 5
+_BIG_ENDIAN, _SIGNED = 0x01, 0x08
+_MAX_BLOCKS, _MAX_DEPTH = 2000, 32
+# Entries and messages. Objects may share them, which could make a small file endless.
+_MAX_RECORDS = 300_000
 
 
 class Hdf5:
@@ -13,6 +20,7 @@ class Hdf5:
 
     def __init__(self, file: File) -> None:
         self._file, self._at, self._number = file, file.at, file.number
+        self._records = 0
         version = self._number(8, 1)
         if self._at(0, len(MAGIC)) != MAGIC or version > 3:
             raise Incomplete(f"{file.name} is damaged")
@@ -37,23 +45,57 @@ class Hdf5:
             if self._at(node, 4) == b"TREE":
                 nodes += [self._number(node + 32 + 16 * index, 8) for index in range(count)]
                 continue
+            self._count(count)
             for entry in range(node + 8, node + 8 + 40 * count, 40):
                 start = names + self._number(entry, 8)
                 name = self._at(start, min(256, self._file.size - start)).partition(b"\0")[0]
                 members[name.decode(errors="replace")] = self._number(entry + 8, 8)
         return members
 
+    def groups(self) -> Iterator[tuple[str, dict[str, Tensor]]]:
+        """The path of each group that has datasets, and those."""
+        pending, visited = [("", self.root)], {self.root}
+        for path, group in pending:
+            tensors = {}
+            for name, member in self.members(group).items():
+                if (dataset := self._dataset(member)) is not None:
+                    tensors[name] = stored(self._file, *dataset)
+                elif member not in visited and path.count("/") < _MAX_DEPTH:
+                    visited.add(member)
+                    pending.append((joined(path, name), member))
+            if tensors:
+                yield path, tensors
+
     def integer(self, dataset: int | None) -> int | None:
         """The value of a dataset that is a single integer."""
-        messages = self._messages(dataset)
-        if _DATATYPE not in messages or _LAYOUT not in messages:
+        start, shape, dtype = self._dataset(dataset) or (0, [], "")
+        is_integer = set(shape) <= {1} and dtype.removeprefix("u") in ("int32", "int64")
+        return self._number(start, int(dtype[-2:]) // 8) if is_integer else None
+
+    def _dataset(self, header: int | None) -> tuple[int, list[int], str] | None:
+        """Where its elements start, its shape and its type."""
+        messages = self._messages(header)
+        if not messages.keys() >= {_DATASPACE, _DATATYPE, _LAYOUT}:
             return None
-        is_integer = self._number(messages[_DATATYPE], 1) & 0x0F == 0
-        width, layout = self._number(messages[_DATATYPE] + 4, 4), messages[_LAYOUT]
-        is_contiguous = self._at(layout, 2) == b"\x03\x01"
-        if is_integer and is_contiguous and width == self._number(layout + 10, 8) and width in (4, 8):
-            return self._number(self._number(layout + 2, 8), width)
-        return None
+        version, rank = self._at(messages[_DATASPACE], 2)
+        self._count(rank)
+        lengths, layout = messages[_DATASPACE] + (8 if version == 1 else 4), messages[_LAYOUT]
+        shape = [self._number(lengths + 8 * axis, 8) for axis in range(rank)]
+        if self._at(layout, 2) != b"\x03\x01":
+            return 0, shape, "chunked"
+        return self._number(layout + 2, 8), shape, self._dtype(messages[_DATATYPE])
+
+    def _dtype(self, message: int) -> str:
+        (kind, flags), bits = self._at(message, 2), 8 * self._number(message + 4, 4)
+        if kind & 0x0F == _OPAQUE and bits == 16:
+            return "bfloat16"  # NumPy lacks the type, so Keras stores it as two bytes of anything.
+        names = {_INTEGER: "int" if flags & _SIGNED else "uint", _FLOAT: "float"}
+        return "other" if flags & _BIG_ENDIAN else f"{names.get(kind & 0x0F, 'other')}{bits}"
+
+    def _count(self, records: int) -> None:
+        self._records += records
+        if self._records > _MAX_RECORDS:
+            raise Incomplete(f"{self._file.name} has more than the limit of {_MAX_RECORDS:,} records")
 
     def _messages(self, header: int | None) -> dict[int, int]:
         """Where each kind of message of an object has its body."""
@@ -61,6 +103,7 @@ class Hdf5:
             return {}
         found, blocks = {}, [(header + 16, self._number(header + 8, 4))]
         left = self._number(header + 2, 2)
+        self._count(left)
         for position, length in blocks:
             end = position + length
             while position < end and left:

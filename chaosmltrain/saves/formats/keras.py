@@ -3,13 +3,16 @@
 import json
 import zipfile
 
+from chaosmltrain.saves import roles
+from chaosmltrain.saves.formats import keras_optimizers
 from chaosmltrain.saves.formats.facts import Facts
 from chaosmltrain.saves.formats.hdf5 import Hdf5
-from chaosmltrain.saves.formats.leaves import Leaves
+from chaosmltrain.saves.formats.leaves import Leaves, Tensor, Unreadable, joined
 from chaosmltrain.saves.formats.zips import Archive
 from chaosmltrain.saves.reading import File, Incomplete
 
 _WEIGHTS = "model.weights.h5"
+_MAX_CONFIG_BYTES = 5_000_000
 
 
 def is_keras(archive: Archive) -> bool:
@@ -21,10 +24,16 @@ def examine_zip(archive: Archive) -> Facts:
     if "config.json" not in archive.members or not any("model.weights" in name for name in archive.members):
         raise Incomplete(f"{archive.file.name} lacks its configuration or its weights")
     json.loads(archive.read("config.json"))
+    if (weights := _weights_in(archive)) is None:
+        return Facts("keras", holds={"weights"}, name_counts_steps=False)
+    return _describe(weights, is_model=True)
+
+
+def _weights_in(archive: Archive) -> Hdf5 | None:
     weights = archive.members.get(_WEIGHTS)
     if weights is None or weights.compress_type != zipfile.ZIP_STORED:
-        return Facts("keras", holds={"weights"}, name_counts_steps=False)
-    return _describe(Hdf5(archive.file.section(archive.start_of(_WEIGHTS), weights.file_size)), is_model=True)
+        return None
+    return Hdf5(archive.file.section(archive.start_of(_WEIGHTS), weights.file_size))
 
 
 def examine_hdf5(file: File) -> Facts:
@@ -37,7 +46,9 @@ def _describe(content: Hdf5, is_model: bool) -> Facts:
     top = content.members(content.root)
     if is_model or top.keys() & {"layers", "vars", "model_weights", "top_level_model_weights"}:
         facts.holds.add("weights")
-    variables = content.members(content.members(top.get("optimizer")).get("vars"))
+    optimizer = content.members(top.get("optimizer"))
+    # One that scales the loss leaves the counting to the one that it wraps.
+    variables = content.members((content.members(optimizer.get("inner_optimizer")) or optimizer).get("vars"))
     # An optimizer's first variable counts its iterations; an unused one has only that and its rate.
     facts.step = content.integer(variables.get("0")) or None
     if facts.step or len(variables) > 2 or content.members(top.get("optimizer_weights")):
@@ -46,8 +57,39 @@ def _describe(content: Hdf5, is_model: bool) -> Facts:
 
 
 def leaves_of_zip(archive: Archive) -> Leaves:
-    return iter(())
+    if (weights := _weights_in(archive)) is None:
+        raise Unreadable(f"{archive.file.name} does not hold its weights as one plain HDF5 file")
+    compiled = json.loads(archive.read("config.json", _MAX_CONFIG_BYTES)).get("compile_config") or {}
+    return _leaves(weights, compiled.get("optimizer"))
 
 
 def leaves_of_hdf5(file: File) -> Leaves:
-    return iter(())
+    return _leaves(Hdf5(file), None)
+
+
+def _leaves(content: Hdf5, optimizer: object) -> Leaves:
+    for path, tensors in content.groups():
+        owner, _, last = path.rpartition("/")
+        if path.startswith("optimizer_weights"):
+            yield from keras_optimizers.named(path, tensors)
+        elif last != "vars" or tensors.keys() != set(map(str, range(len(tensors)))):
+            yield from ((joined(path, name.removesuffix(":0")), tensor) for name, tensor in tensors.items())
+        else:
+            variables = [tensors[str(number)] for number in range(len(tensors))]
+            if roles.role_of(owner) == roles.OPTIMIZER:
+                described = optimizer if owner.partition("/")[0] == "optimizer" else None
+                yield from keras_optimizers.numbered(owner, variables, described)
+            elif "metrics" not in owner:
+                yield from _layer(owner, variables)
+
+
+def _layer(path: str, variables: list[Tensor]) -> Leaves:
+    """Its path is the name of its class or of the attribute that holds it, so that may say nothing."""
+    names = list(map(str, range(len(variables))))
+    shapes = {variable.shape for variable in variables}
+    is_alike = len(shapes) == 1 and len(variables[0].shape) == 1
+    if is_alike and (len(names) == 4 or "batch_norm" in path.rpartition("/")[2]):
+        names[-2:] = "moving_mean", "moving_variance"
+    # Without a leading part, a layer that is called `data` or `sampler` would name another.
+    part = "rng" if "seed_generator" in path else "" if roles.role_of(path) == roles.AVERAGE else "model"
+    return ((joined(part, path, name), variable) for name, variable in zip(names, variables, strict=False))
