@@ -27,6 +27,8 @@ class Candidate:
     # "files" are one or more that were saved together; "announced" has only a marker so far.
     kind: Literal["folder", "files", "tensorflow", "announced"]
     entries: tuple[Entry, ...]
+    # Where the content of its series shows what its name does not.
+    format: str | None = None
 
     @property
     def modified(self) -> float:

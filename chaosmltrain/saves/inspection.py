@@ -70,7 +70,7 @@ class Inspection:
         if candidate.kind == "announced":
             return "nemo"
         if candidate.kind == "files":
-            return files.format_by_suffix(candidate.name) or UNKNOWN
+            return candidate.format or files.format_by_suffix(candidate.name) or UNKNOWN
         pointer = self.around.pointer
         in_trial = re.fullmatch(r"checkpoint_\d{6}", candidate.name) and any(map(beside, _RAY_TRIAL_FILES))
         if (pointer and pointer.file.name == RAY_SNAPSHOT) or in_trial or self._is_rays_second_version():

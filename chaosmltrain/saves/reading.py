@@ -41,6 +41,10 @@ class Incomplete(Exception):
         self.passed_over = passed_over
 
 
+class OverLimit(Problem):
+    """A file may be whole, but would take too much to read."""
+
+
 class Reader:
     """One survey's access to a store. With `full`, all data is read and not only headers and trailers."""
 
@@ -62,7 +66,7 @@ class Reader:
             except MALFORMED:
                 raise Incomplete(f"{entry.name} is damaged") from None
             except RecursionError:
-                raise Problem(f"{entry.path} is nested deeper than Python's recursion limit.") from None
+                raise OverLimit(f"{entry.path} is nested deeper than Python's recursion limit.") from None
         except Incomplete:
             if self.notices_changes:
                 now = self.store.stat(entry.path)
@@ -110,7 +114,7 @@ class File:
         if self._within:
             return self._within[0].at(self._within[1] + start, length)
         if length > MAX_HEADER_BYTES:
-            raise Problem(f"{self.entry.path} has a header over the limit of {MAX_HEADER_BYTES:,} bytes.")
+            raise OverLimit(f"{self.entry.path} has a header over the limit of {MAX_HEADER_BYTES:,} bytes.")
         for first, block in self._blocks:
             if first <= start and start + length <= first + len(block):
                 return block[start - first : start - first + length]
@@ -188,5 +192,5 @@ class File:
         """An object with `Content-Encoding: gzip` reaches the trainer unpacked, and has no random access."""
         data = gzip.GzipFile(fileobj=io.BytesIO(self.whole())).read(MAX_HEADER_BYTES + 1)
         if len(data) > MAX_HEADER_BYTES:
-            raise Problem(f"{self.entry.path} unpacks to over the limit of {MAX_HEADER_BYTES:,} bytes.")
+            raise OverLimit(f"{self.entry.path} unpacks to over the limit of {MAX_HEADER_BYTES:,} bytes.")
         self._blocks, self.size = [(0, data)], len(data)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from chaosmltrain.activity.messages import Missing
+from chaosmltrain.saves.boosters import boosters_in
 from chaosmltrain.saves.candidates import Candidate, candidate_for, candidates_in, is_alias, is_searched
 from chaosmltrain.saves.folder import Folder
 from chaosmltrain.saves.formats import huggingface, tensorflow
@@ -29,6 +30,8 @@ class Siblings:
         """`prefix` leads each name. `above` is the enclosing folder's listing, where markers may lie."""
         self._folder, self._prefix, self._layout = folder, prefix, layout
         found = candidates_in(folder, layout)
+        if not layout.name_pattern and not any(c.is_surely_a_save for c in found):
+            found += boosters_in(folder)
         if folder.has(huggingface.CONFIG) and any(c.kind == "folder" and c.is_surely_a_save for c in found):
             found = [c for c in found if c.kind == "folder"]  # The files are the final export.
         self._candidates = {candidate.name: candidate for candidate in found}
@@ -47,12 +50,12 @@ class Siblings:
                 pointer = target = None
         self._around = Surroundings(layout, {**above, **folder.children}.get, True, pointer, target)
 
-    def survey(self, everything: bool) -> Survey:
+    def survey(self, depth: float) -> Survey:
         found: list[Checkpoint] = []
-        for members in self._series_to_read(everything):
+        for members in self._series_to_read(depth):
             is_likely = members[0].is_likely_a_save or self._around.target in members
             if is_likely or not self._has_numbered_saves():
-                found += self._descend(members, everything)
+                found += self._descend(members, depth)
         newest = max((each for each in found if not each.problem), key=by_recency, default=None)
         found = [each for each in found if not (newest and each.may_be_something_else)]
         pick = self._named_pick(newest or next(iter(found), None))
@@ -93,20 +96,20 @@ class Siblings:
             for name, found in self._judged.items()
         )
 
-    def _series_to_read(self, everything: bool) -> list[list[Candidate]]:
+    def _series_to_read(self, depth: float) -> list[list[Candidate]]:
         """The likely ones first."""
         ordered = sorted(
             self._series.values(), key=lambda members: (not members[0].is_likely_a_save, -members[0].modified)
         )
         lone = [members for members in ordered if len(members) == 1 and members[0].kind == "files"]
-        skipped = set() if everything else {members[0].name for members in lone[_UNORDERED:]}
+        skipped = set() if depth > 1 else {members[0].name for members in lone[_UNORDERED:]}
         return [members for members in ordered if members[0].name not in skipped]
 
-    def _descend(self, members: list[Candidate], everything: bool) -> list[Checkpoint]:
+    def _descend(self, members: list[Candidate], depth: float) -> list[Checkpoint]:
         examined: dict[str, Checkpoint] = {}
         head, ties = None, 0
         for candidate in members:
-            if head and not everything:
+            if head and sum(not each.problem for each in examined.values()) >= depth:
                 ties += 1
                 if candidate.parsed.position != head.parsed.position or ties > _UNORDERED:
                     break

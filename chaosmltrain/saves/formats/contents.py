@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from chaosmltrain.saves import names
 from chaosmltrain.saves.folder import Folder
@@ -18,13 +18,16 @@ _OTHER_STATE = re.compile(
     r"|[._]?(success|done|complete|completed|commit|committed|finished)(\.txt)?)",
     re.IGNORECASE,
 )
+_SAVE_OF_ARRAYS = re.compile(r"checkpoint|ckpt|model|weight|param|optim|kernel|bias|/(global_)?step\.npy")
 _NOTES = r"(meta|metadata|state|train_state|training_state|training_metadata)\.json"
 
 
 def examine(folder: Folder) -> Facts:
     """The format is that of its files, "folder" if they differ, and unknown if none can be judged."""
     _require_shards(folder)
-    found = [*_bundles(folder), *_single_files(folder)]
+    found = [*_bundles(folder), *_single_files(folder, _is_state)]
+    if not any("weights" in facts.holds for facts in found) and _is_a_save_of_arrays(folder):
+        found += _single_files(folder, lambda name: name.endswith(".npy"))
     formats = {facts.format for facts in found}
     total = Facts("dcp" if "dcp" in formats else formats.pop() if len(formats) == 1 else "folder")
     for facts in found:
@@ -36,7 +39,7 @@ def examine(folder: Folder) -> Facts:
     for name, entry in folder.matching(r".*\.(npy|msgpack)").items():
         if not entry.size:
             raise Incomplete(f"{name} is empty")
-        total.holds |= {part} if (part := part_named(entry.name)) else set()
+        total.holds |= {part} if (part := part_named(name)) else set()
     total.saved_at = max((facts.saved_at or 0 for facts in found), default=None)
     by_accelerate = "random_states_0.pkl" in folder.files and re.fullmatch(r"checkpoint_\d+", folder.name)
     total.name_counts_steps = not by_accelerate and all(facts.name_counts_steps for facts in found)
@@ -100,8 +103,21 @@ def _is_dcp(folder: Folder, name: str) -> bool:
         return b"torch.distributed.checkpoint" in file.head(256)
 
 
-def _single_files(folder: Folder) -> list[Facts]:
-    states = {name: entry for name, entry in folder.files.items() if files.may_hold_state(name)}
+def _is_state(name: str) -> bool:
+    return files.is_examined(name.rpartition("/")[2]) and not name.endswith(".npy")
+
+
+def _is_a_save_of_arrays(folder: Folder) -> bool:
+    """Predictions and generated samples are saved as arrays too, so some name must speak of a model."""
+    parent = (
+        folder.path.split("/")[-2:][0] if names.begins_as_save(folder.name) or folder.name.isdigit() else ""
+    )
+    paths = (f"{parent}/{folder.name}/{name}".lower() for name in folder.files if name.endswith(".npy"))
+    return any(map(_SAVE_OF_ARRAYS.search, paths))
+
+
+def _single_files(folder: Folder, is_chosen: Callable[[str], bool]) -> list[Facts]:
+    states = {name: entry for name, entry in folder.files.items() if is_chosen(name)}
     chosen = [name for name, entry in states.items() if not names.parse(entry.name).is_temporary]
     # One file speaks for those of the other ranks.
     speakers = set({names.shape(name): name for name in reversed(chosen)}.values())

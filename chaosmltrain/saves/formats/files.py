@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import replace
 
 from chaosmltrain.saves import names
-from chaosmltrain.saves.formats import hdf5, keras, nemo, pickled, safetensors, torch_save, zips
+from chaosmltrain.saves.formats import boosted, hdf5, keras, nemo, npy, pickled, safetensors, torch_save, zips
 from chaosmltrain.saves.formats.facts import Facts
-from chaosmltrain.saves.formats.leaves import Leaves, flattened
+from chaosmltrain.saves.formats.leaves import Leaves, Unreadable, flattened
 from chaosmltrain.saves.formats.pickles import MAX_OUTLINED_BYTES, Outline
 from chaosmltrain.saves.reading import File, Incomplete, Reader
 from chaosmltrain.storage.base import Entry
@@ -19,10 +19,12 @@ _FORMAT_BY_SUFFIX = {
     **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras"),
     ".safetensors": "safetensors",
     ".nemo": "nemo",
+    ".ubj": "xgboost",
 }
 # These may be checkpoints, or anything else.
 _OPEN_SUFFIX = re.compile(r".*\.(bin|pkl|pickle|tar|zip|npz|chkpt|pyth|checkpoint)")
 _TORCH_BIN = re.compile(r"(pytorch_model|adapter_model|optimizer|scheduler|training_args).*\.bin")
+_BOOSTED = re.compile(rf"(model|booster|xgb|lgb|lightgbm)[a-z]*[-_\d]*{boosted.SUFFIX}")
 _MAX_NOTE_BYTES = 1_000_000
 _NO_STATE = re.compile(r"index\.json|token|vocab|config")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
@@ -37,9 +39,14 @@ def may_hold_state(name: str) -> bool:
     return bool(format_by_suffix(name) or _OPEN_SUFFIX.fullmatch(name.lower()))
 
 
+def is_examined(name: str) -> bool:
+    """Within a checkpoint. Some names say too little to make a checkpoint of a file on its own."""
+    return may_hold_state(name) or name.endswith(".npy") or bool(_BOOSTED.fullmatch(name))
+
+
 def may_hold_values(entry: Entry) -> bool:
     is_note = entry.name.endswith(".json") and entry.size <= _MAX_NOTE_BYTES
-    return may_hold_state(entry.name) or (is_note and not _NO_STATE.search(entry.name))
+    return is_examined(entry.name) or (is_note and not _NO_STATE.search(entry.name))
 
 
 def leaves(reader: Reader, entry: Entry) -> Leaves:
@@ -51,6 +58,12 @@ def leaves(reader: Reader, entry: Entry) -> Leaves:
                 yield from torch_save.leaves_of_zip(archive, member)
             elif keras.is_keras(archive):
                 yield from keras.leaves_of_zip(archive)
+            elif npy.is_npz(archive):
+                yield from npy.leaves_of_zip(archive)
+        elif file.head(6) == npy.MAGIC:
+            yield from npy.leaves(file)
+        elif kind := boosted.format_of(file):
+            yield from boosted.leaves(file, kind)
         elif file.head(8) == hdf5.MAGIC:
             yield from keras.leaves_of_hdf5(file)
         elif file.head(32).find(torch_save.LEGACY_MAGIC) > 0:
@@ -59,7 +72,9 @@ def leaves(reader: Reader, entry: Entry) -> Leaves:
             yield from safetensors.leaves(file)
         elif entry.name.endswith(".json") and file.size <= _MAX_NOTE_BYTES:
             yield from flattened(json.loads(file.whole()))
-        elif _PICKLE_START.match(file.head(2)) and file.size <= MAX_OUTLINED_BYTES:
+        elif _PICKLE_START.match(file.head(2)):
+            if file.size > MAX_OUTLINED_BYTES:
+                raise Unreadable(f"the pickle {file.name} is over {MAX_OUTLINED_BYTES:,} bytes long")
             yield from pickled.leaves(Outline(file.whole()).root, pickled.elsewhere)
 
 
@@ -80,6 +95,10 @@ def _examine(file: File, describe: bool) -> Facts | None:
     # The end comes first, since that alone settles it for most shards.
     if (expected == "torch" and zips.ends_as_zip(file)) or file.head(4) == zips.MAGIC:
         return _examine_zip(zips.Archive(file), describe)
+    if file.head(6) == npy.MAGIC:
+        return npy.examine(file)
+    if kind := boosted.format_of(file):
+        return boosted.examine(file, kind)
     if file.head(32).find(torch_save.LEGACY_MAGIC) > 0:
         return torch_save.examine_legacy(file)
     if file.head(8) == hdf5.MAGIC:
@@ -92,7 +111,7 @@ def _examine(file: File, describe: bool) -> Facts | None:
         return _examine_pickle(file)
     if expected == "nemo" and file.head(2) == b"\x1f\x8b":
         return None  # Early versions compressed their exports.
-    if expected or _TORCH_BIN.fullmatch(file.name):
+    if expected or _TORCH_BIN.fullmatch(file.name) or file.name.endswith(".npy"):
         raise Incomplete(f"{file.name} does not begin as a checkpoint does")
     return None
 
@@ -104,6 +123,8 @@ def _examine_zip(archive: zips.Archive, describe: bool) -> Facts:
         return torch_save.examine_zip(archive, member) if describe else Facts("torch")
     if keras.is_keras(archive):
         return keras.examine_zip(archive)
+    if npy.is_npz(archive):
+        return npy.examine_zip(archive) if describe else Facts("numpy")
     if format_by_suffix(archive.file.name) == "torch" and any("/data/" in name for name in archive.members):
         raise Incomplete(f"{archive.file.name} lacks data.pkl")
     return Facts("zip")

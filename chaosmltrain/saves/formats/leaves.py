@@ -4,6 +4,7 @@ A name joins the keys that lead to a leaf with "/". It is the same in every save
 """
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ ITEM_BYTES = {
     **dict.fromkeys(("float32", "int32", "uint32"), 4),
     **dict.fromkeys(("float64", "int64", "uint64"), 8),
 }
+_CODES = {"int32": "i", "uint32": "I", "int64": "q", "uint64": "Q", "float32": "f", "float64": "d"}
 MAX_LEAVES = 200_000
-_MAX_DEPTH, _MAX_KEY, _MAX_DIMENSIONS = 24, 200, 16
+_MAX_DEPTH, _MAX_KEY, _MAX_NAME, _MAX_DIMENSIONS = 24, 200, 400, 16
 # A longer list of plain values is data, such as a history of losses.
 _MAX_PLAIN_ITEMS = 16
 _MAX_SPAN_BYTES = 1 << 20
@@ -37,9 +39,7 @@ class Tensor:
     read: Callable[[int, int], bytes]
 
     def __post_init__(self) -> None:
-        is_sound = len(self.shape) <= _MAX_DIMENSIONS and all(type(n) is int and n >= 0 for n in self.shape)
-        if not is_sound or self.size >= 2**62:
-            raise ValueError("a tensor has an impossible shape")
+        require_shape(self.shape)
 
     @property
     def size(self) -> int:
@@ -54,6 +54,20 @@ class Trees(NamedTuple):
 
 Leaf = Tensor | Trees | float | str
 Leaves = Iterator[tuple[str, Leaf]]
+
+
+def require_shape(shape: Sequence[int]) -> Sequence[int]:
+    is_sound = len(shape) <= _MAX_DIMENSIONS and all(type(n) is int and 0 <= n < 2**62 for n in shape)
+    if not is_sound or math.prod(shape) >= 2**62:
+        raise ValueError("a tensor has an impossible shape")
+    return shape
+
+
+def number_in(leaf: Leaf) -> float | None:
+    """The value of a number, or of a tensor of one element that may be a counter."""
+    if isinstance(leaf, Tensor) and leaf.size == 1 and leaf.dtype in _CODES:
+        return float(struct.unpack(f"<{_CODES[leaf.dtype]}", leaf.read(0, 1))[0])
+    return leaf if isinstance(leaf, float) else None
 
 
 def stored(file: File, start: int, shape: Sequence[int], dtype: str) -> Tensor:
@@ -88,8 +102,6 @@ def flattened(root: Any, opened: Callable[[Any], Any] = lambda value: value) -> 
     pending, visited, count = [("", root, 0)], set(), 0
     while pending:
         name, raw, depth = pending.pop()
-        if (count := count + 1) > MAX_LEAVES:
-            raise Unreadable(f"it has more than the limit of {MAX_LEAVES:,} entries")
         if id(raw) in visited:
             continue  # Shared containers could make a small file endless.
         value = opened(raw)
@@ -97,10 +109,15 @@ def flattened(root: Any, opened: Callable[[Any], Any] = lambda value: value) -> 
             yield name, value
         elif type(value) is float or (type(value) is int and abs(value) < 2**63):
             yield name, float(value)
-        elif isinstance(value, dict | list) and depth < _MAX_DEPTH:
-            visited.add(id(raw))
-            if isinstance(value, list) and len(value) > _MAX_PLAIN_ITEMS and _is_plain(value[0]):
+        elif isinstance(value, dict | list) and depth < _MAX_DEPTH and len(name) < _MAX_NAME:
+            is_list = isinstance(value, list)
+            if is_list and len(value) > _MAX_PLAIN_ITEMS and _is_plain(value[0]):
                 continue
+            if (count := count + len(value)) > MAX_LEAVES:
+                raise Unreadable(f"it has more than the limit of {MAX_LEAVES:,} entries")
+            # An optimizer's groups share one tuple of betas, which each of them needs.
+            if not (is_list and all(map(_is_plain, value))):
+                visited.add(id(raw))
             entries = value.items() if isinstance(value, dict) else enumerate(value)
             inner = [(joined(name, _key(key)), item, depth + 1) for key, item in entries]
             pending += reversed(inner)

@@ -1,8 +1,9 @@
-"""The leaves of a pickle's outline: PyTorch's tensors as places in their storages, and plain values."""
+"""The leaves of a pickle's outline: tensors as places in their storages, arrays, and plain values."""
 
 from collections.abc import Callable
 from typing import Any
 
+from chaosmltrain.saves.formats import arrays
 from chaosmltrain.saves.formats.leaves import Leaves, Tensor, Unreadable, flattened, strided
 from chaosmltrain.saves.formats.pickles import Node
 
@@ -15,6 +16,13 @@ _TYPES = {
 }
 # Each of these holds a tensor as its first argument.
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
+# A named tuple is pickled without its names. These are Optax's.
+_FIELDS = {
+    "ScaleByAdamState": ("count", "mu", "nu"),
+    "ScaleByRmsState": ("nu",),
+    "ScaleByScheduleState": ("count",),
+    "TraceState": ("trace",),
+}
 
 
 def leaves(root: Any, storages: Storages) -> Leaves:
@@ -25,10 +33,15 @@ def leaves(root: Any, storages: Storages) -> Leaves:
         if function in _WRAPPERS and items and isinstance(items[0], Node):
             function, items = items[0].kind.rpartition(" ")[2], items[0].items
         if function == "_rebuild_from_type_v2":  # A subclass of tensor: a function, a type and arguments.
-            function, items = str(items[0]).rpartition(" ")[2], items[2].items
+            function, items = str(items[0])[-200:].rpartition(" ")[2], items[2].items
         if function in ("_rebuild_tensor", "_rebuild_tensor_v2"):
             storage, offset, shape, strides = items[:4]
             return strided(_storage(storage, storages), offset, shape.items, strides.items)
+        if value.kind.startswith(("numpy.", "jax.")) and (array := arrays.from_pickle(function, items)):
+            # An array may wrap a single object, such as a dict.
+            return array.fields or array.items if isinstance(array, Node) else array
+        if function in _FIELDS:
+            return dict(zip(_FIELDS[function], items, strict=False))
         if value.kind == "storage":
             return _storage(value, storages)
         if value.kind == "dict" or value.fields:
@@ -50,7 +63,7 @@ def elsewhere(key: str, dtype: str, elements: int) -> Tensor:
 
 def element_type(kind: Any) -> str:
     """Such as "Float", from the class of a storage."""
-    return str(kind).rpartition(" ")[2].removesuffix("Storage")
+    return str(kind)[-200:].rpartition(" ")[2].removesuffix("Storage")
 
 
 def _storage(node: Node, storages: Storages) -> Tensor:

@@ -5,14 +5,19 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
+from chaosmltrain.saves.reading import OverLimit
+
 # Walking opcodes takes about a second for each few megabytes.
 MAX_OUTLINED_BYTES = 16_000_000
 
+# Real pickles spend several bytes on each object. One that spends fewer could fill the memory.
+_FREE_OBJECTS, _BYTES_FOR_AN_OBJECT = 200_000, 2
+_MAX_NAME = 200
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """Any container or object. `kind` is "dict", "list", "storage", or the name of what would be called."""
 
@@ -30,11 +35,17 @@ class Outline:
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self._copied = 0
         stream = io.BytesIO(data)
         stream.seek(start)
         try:
-            for opcode, argument, _ in pickletools.genops(stream):
+            for opcode, argument, position in pickletools.genops(stream):
                 self._run(opcode, argument)
+                made = len(self.nodes) + len(self._memo) + len(self._outer) + self._copied // 8
+                if made > _FREE_OBJECTS + (position or 0) // _BYTES_FOR_AN_OBJECT:
+                    raise OverLimit(
+                        "A pickle in the checkpoint makes far more objects than its length allows."
+                    )
             self.root, self.length = self._stack.pop(), stream.tell() - start
         except ValueError:
             if not partial:
@@ -77,20 +88,27 @@ class Outline:
             target, (state,) = self._stack[-1], taken
             if isinstance(state, Node) and state.kind == "dict":
                 target.fields.update(state.fields)
+                self._copied += len(state.fields)
             else:
                 target.items.append(state)
         elif name == "STACK_GLOBAL":
-            self._stack.append(" ".join(taken))
+            self._stack.append(" ".join(part[:_MAX_NAME] for part in taken))
         elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
-            self._push(taken[0] if isinstance(taken[0], str) else "object", list(taken[1].items))
+            self._push(
+                taken[0][:_MAX_NAME] if isinstance(taken[0], str) else "object", self._copy(taken[1].items)
+            )
         elif name == "BINPERSID":
-            self._push("storage", list(getattr(taken[0], "items", [])))
+            self._push("storage", self._copy(getattr(taken[0], "items", [])))
         elif name == "DICT":
             _fill(self._push("dict", []), taken)
         elif name == "DUP":
             self._stack.append(self._stack[-1])
         elif opcode.stack_after and name != "READONLY_BUFFER":
             self._push("list", taken)
+
+    def _copy(self, items: list[Any]) -> list[Any]:
+        self._copied += len(items)
+        return list(items)
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]

@@ -13,13 +13,13 @@ from chaosmltrain.storage.protobuf import field_values, masked_crc, varint
 
 # The group is the checkpoint's prefix.
 MEMBER = re.compile(r"(.+)\.(?:index|data-\d{5}-of-\d{5})(?:\.tempstate\d+)?")
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
-_FOOTER_BYTES = 48
+_FOOTER_BYTES, _MAX_KEY_BYTES = 48, 4096
 _INTEGER_TYPES = {3: 4, 9: 8, 22: 4, 23: 8}
 # The checksums of strings and variants are not those of their stored bytes.
 _ENCODED_TYPES = (7, 21)
-_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OPTIMIZER_STEP = re.compile(r"(.*/)?optimizer/_?iter(ations)?")
 
 
@@ -39,9 +39,9 @@ def files_of(folder: Folder, prefix: str) -> list[Entry]:
 def examine(folder: Folder, prefix: str) -> Facts:
     index = folder.require(f"{prefix}.index", passed_over=True)
     with folder.reader.open(index) as file:
-        rows = dict(_rows(file))
-        shard_count = int(field_values(rows.pop(b""))[1])
-        tensors = {key.decode(errors="replace"): _tensor(value) for key, value in rows.items()}
+        table = dict(rows(file))
+        shard_count = int(field_values(table.pop(b""))[1])
+        tensors = {key.decode(errors="replace"): _tensor(value) for key, value in table.items()}
         shards = [folder.require(f"{prefix}.data-{n:05d}-of-{shard_count:05d}") for n in range(shard_count)]
         by_shard: list[list[_Tensor]] = [[] for _ in shards]
         for tensor in tensors.values():
@@ -54,7 +54,7 @@ def examine(folder: Folder, prefix: str) -> Facts:
                     file.confirm(masked_crc(file.chunks(tensor.offset, tensor.size)) == tensor.crc)
 
     counters = {
-        name.removesuffix(_VALUE_SUFFIX): tensor
+        name.removesuffix(VALUE_SUFFIX): tensor
         for name, tensor in tensors.items()
         if tensor.size == _INTEGER_TYPES.get(tensor.dtype)
     }
@@ -74,9 +74,7 @@ def examine(folder: Folder, prefix: str) -> Facts:
         step = value(filter(_OPTIMIZER_STEP.fullmatch, counters)) or None
     counts_saves = step is None and value(["save_counter"]) == names.parse(prefix.rpartition("/")[2]).step
     # A key that begins with zero is a slice of a partitioned variable.
-    holds = parts_of_tensors(
-        name.removesuffix(_VALUE_SUFFIX) for name in tensors if not name.startswith("\0")
-    )
+    holds = parts_of_tensors(name.removesuffix(VALUE_SUFFIX) for name in tensors if not name.startswith("\0"))
     # Keras 3 reaches the weights through its optimizer.
     if any("/_trainable_variables/" in name for name in tensors):
         holds.add("weights")
@@ -88,14 +86,19 @@ def _tensor(encoded: bytes) -> _Tensor:
     return _Tensor(*(int(entry.get(number, 0)) for number in (1, 3, 4, 5, 6)))
 
 
-def _rows(file: File) -> Iterator[tuple[bytes, bytes]]:
+def rows(file: File) -> Iterator[tuple[bytes, bytes]]:
     """The keys and values of a LevelDB table."""
     table = file.whole()
     if len(table) < _FOOTER_BYTES or not table.endswith(_MAGIC):
         raise Incomplete(f"{file.name} is cut off before its footer")
     footer = table[-_FOOTER_BYTES:]
     after_meta_handle = varint(footer, varint(footer, 0)[1])[1]
+    end = 0
     for _, handle in _block(table, footer[after_meta_handle:]):
+        start, position = varint(handle, 0)
+        if start < end:
+            raise ValueError("two blocks overlap")
+        end = start + 1 + varint(handle, position)[0]
         yield from _block(table, handle)
     file.confirm(True)
 
@@ -114,4 +117,8 @@ def _block(table: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
         length, position = varint(table, position)
         key = key[:shared] + table[position : position + fresh]
         position += fresh + length
+        if (
+            len(key) > _MAX_KEY_BYTES
+        ):  # Each key may repeat the last, so their sum is not bounded by the file.
+            raise ValueError("a key is impossibly long")
         yield key, table[position - length : position]

@@ -1,13 +1,13 @@
 """Zip archives, whose directory is written last."""
 
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from typing import IO, cast
 
-from chaosmltrain.activity.messages import Problem
-from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete
+from chaosmltrain.saves.reading import MAX_HEADER_BYTES, File, Incomplete, OverLimit
 
 MAGIC = b"PK\x03\x04"
 
@@ -20,6 +20,16 @@ _UNPACK_BYTES = 1 << 20
 
 def ends_as_zip(file: File) -> bool:
     return file.tail(_END_RECORD_BYTES).startswith(_END_RECORD)
+
+
+def starts_in_head(head: bytes) -> dict[str, int]:
+    """Where the data of an archive's first members starts, by their names within its one folder."""
+    starts: dict[str, int] = {}
+    for found in re.finditer(MAGIC + rb".{22}(..)(..)", head, re.DOTALL):
+        name_end = found.end() + int.from_bytes(found[1], "little")
+        name = head[found.end() : name_end].decode(errors="replace").partition("/")[2]
+        starts.setdefault(name, name_end + int.from_bytes(found[2], "little"))
+    return starts
 
 
 class Archive:
@@ -85,7 +95,7 @@ class Archive:
             yield from chunks
             return
         if info.compress_type in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
-            raise Problem(
+            raise OverLimit(
                 f"{self.file.entry.path} is packed by a method other than deflate, which is not read."
             )
         unpacker = zlib.decompressobj(-zlib.MAX_WBITS)

@@ -9,7 +9,7 @@ from chaosmltrain.saves.formats import files
 from chaosmltrain.saves.formats.leaves import MAX_LEAVES, Leaf, Tensor, Trees, Unreadable
 from chaosmltrain.saves.formats.sources import Source
 from chaosmltrain.saves.model import Checkpoint
-from chaosmltrain.saves.reading import MALFORMED, Incomplete, Reader
+from chaosmltrain.saves.reading import MALFORMED, Incomplete, OverLimit, Reader
 from chaosmltrain.saves.values import slices
 from chaosmltrain.saves.values.budget import MAX_REQUESTS, Budgeted, Spent
 from chaosmltrain.saves.values.listing import sources
@@ -28,7 +28,7 @@ def take(checkpoint: Checkpoint, store: Store, memory: dict[Any, Any] | None = N
     if any(entry.cold for entry in checkpoint.files):
         return Fingerprint(listed_share=0, problem="it is in a storage class that charges for reading")
     is_remote = "://" in checkpoint.path
-    checked = sum(files.may_hold_state(entry.name) for entry in checkpoint.files)
+    checked = sum(files.is_examined(entry.name) for entry in checkpoint.files)
     requests = max(_LEAST_REQUESTS, MAX_REQUESTS - _OTHER_REQUESTS - checked) if is_remote else None
     budget = Budgeted(store, requests)
     reader = Reader(budget, memory=memory)
@@ -87,6 +87,8 @@ class _Taking:
             self.problems.append(_SPENT)
         except (Incomplete, Unreadable) as problem:
             self.problems.append(str(problem))
+        except OverLimit:
+            self.problems.append(f"{what} is beyond the limits of what is read")
         except MALFORMED:
             self.problems.append(f"{what} is damaged")
         else:
