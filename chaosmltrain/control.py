@@ -102,12 +102,15 @@ def after_hypothesis_control(context: dict[str, Any], state: dict[str, Any] | No
         with suppress(Problem), interruptible(within_run=True):
             with_saving = not any(each.status == PASS for each in judged)
             kept["last_look"] = to_json(hindsight.last_look(run, with_saving))
-    if not (judged and any(record.read(Costs) for record in records)):
-        kept.update(hindsight.picture(run, with_curve=not judged))
+    has_curve = any(each.curve for each in judged)
+    if not (has_curve and any(record.read(Costs) for record in records)):
+        kept.update(hindsight.picture(run, with_curve=not has_curve))
 
 
 def _is_meant_to_run(run: Run, records: list[Record]) -> bool:
     """Not if the experiment has ended the job itself, or its tolerances accept that the job is down."""
+    # Contents that could not be compared say nothing of whether the job runs.
+    records = [each for each in records if each.provider.get("func") != "state_continuity"]
     told = [found for record in records if (found := record.read(FaultAware)) and found.status != PASS]
     is_down = any(found.cause is None or found.cause in CAUSES["progress"] for found in told)
     return not (is_down or any(training.change.undone for training in run.trainings.values()))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from chaosmltrain.activity.arguments import Location, Locations, Regex, Seconds
+from chaosmltrain.activity.arguments import Location, Locations, Regex, Seconds, Whole
 from chaosmltrain.activity.messages import Missing, Problem, counted, time_span
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Status, result
 from chaosmltrain.activity.waiting import Deadline
@@ -12,13 +12,14 @@ from chaosmltrain.checkpoint.backup import Backup, Comparison
 from chaosmltrain.checkpoint.durations import measure_save
 from chaosmltrain.checkpoint.settling import await_settled
 from chaosmltrain.evidence.observations import Fault
-from chaosmltrain.evidence.results import CheckpointList, Described, LatestCheckpoint, Listed
+from chaosmltrain.evidence.results import CheckpointList, Continuity, Described, LatestCheckpoint, Listed
 from chaosmltrain.runs.activities import probe
 from chaosmltrain.runs.checkpoint_watch import SETTLE_SECONDS, CheckpointWatch, identity
 from chaosmltrain.runs.run import Context
 from chaosmltrain.saves.model import Checkpoint, Layout, Survey
+from chaosmltrain.storage import open_store
 
-__all__ = ["backup_in_sync", "latest_checkpoint", "list_checkpoints"]
+__all__ = ["backup_in_sync", "latest_checkpoint", "list_checkpoints", "state_continuity"]
 
 Verify = Literal["structure", "checksum"]
 
@@ -98,6 +99,58 @@ def latest_checkpoint(
         reason = f"No checkpoint followed {newest.name}{no_save}."
         return replace(measured, status=INCONCLUSIVE, reason=reason)
     return replace(measured, reason="; ".join([reason, *reasons.remarks(found, newest, settle)]) + ".")
+
+
+@probe
+def state_continuity(
+    context: Context,
+    path: Location,
+    log: Locations | None = None,
+    restart_step: Whole | None = None,
+    timeout: Seconds = 300,
+    *,
+    expect_restart: bool | None = None,
+    name_pattern: Regex | None = None,
+    marker: str | None = None,
+    metric: str | None = None,
+    pattern: Regex | None = None,
+) -> Continuity:
+    """Did the weights, the optimizer and the rest survive? Compares the checkpoints around each restart.
+
+    It reads counters and a few slices of each tensor, in the checkpoint that the job resumed from, in the
+    next that it wrote, and in their neighbours. The restarts are those of `log` (read with `metric` and
+    `pattern`; by default the trainer's output, or the log that the run last probed), or the one after
+    `restart_step`. After a fault it waits, up to `timeout`, for the resumed job to save. A pass needs the
+    `weights` and `saving` parts kept. `expect_restart` is that of `loss_continuity`, and `name_pattern` and
+    `marker` those of `latest_checkpoint`.
+
+    Call it before the fault too, as a hypothesis does. The run then remembers each checkpoint, which the
+    trainer may replace, and `loss_continuity` joins this evidence to its own.
+
+    Returns `cause`, `hint`, `parts`, `faults`, `comeback` and `restarts`, as `loss_continuity` does. Each
+    restart has `contents`: the names `resumed_from` and `next_save`, how many of the weights' `tensors` are
+    `tensors_compared`, the `share_of_files` that was listed, and the `moves` of those that stand out most.
+    """
+    from chaosmltrain.checkpoint import continuity  # It loads NumPy.
+    from chaosmltrain.checkpoint.comparing import Comparer
+    from chaosmltrain.training.waiting import Wait
+
+    run, access = context
+    run.checkpoints.probe(path, access, Layout(name_pattern, marker))
+    compare, in_drill = Comparer(path, run.checkpoints.states(path, access)), run.connections.in_drill
+    if in_drill:
+        run.recorder.contents[path] = compare
+    elif not open_store(path, access).stat(path):
+        raise Problem(f"`path` {path} does not exist.")
+    probed = run.logs.all()[-1:] if in_drill and not (log or run.default_log) else []
+    if log or run.default_log or probed:
+        logs = probed[0] if probed else context.watch_log(log, metric, pattern)
+        verdict = continuity.await_verdict(
+            Wait(run, logs, Deadline(timeout), expect_restart, restart_step), compare
+        )
+    else:
+        verdict = continuity.without_a_log(compare, restart_step, in_drill and not run.faults)
+    return replace(verdict, faults=len(run.faults))
 
 
 @probe

@@ -10,11 +10,14 @@ from . import checkpoints
 from .model import Adam, Loader, Tensors, learning_rate, loss_and_gradients, new_weights
 
 MICRO_BATCHES = 4
+AVERAGE_DECAY = 0.995
 BUGS = {
     "none": "resume correctly",
     "restarted_from_scratch": "look for checkpoints in the wrong folder",
     "old_checkpoint_loaded": "load the oldest checkpoint that was kept",
     "weights_not_restored": "restore everything but the weights",
+    "weights_frozen": "load the weights into a new model, while the optimizer holds the old one",
+    "ema_state_lost": "begin the moving average of the weights again from the loaded ones",
     "optimizer_state_lost": "restore everything but Adam's moments",
     "lr_schedule_reset": "begin the learning-rate schedule again",
     "data_replayed": "begin the data again from its first batch",
@@ -36,6 +39,8 @@ class Trainer:
         self.bug: str = options.bug
         self.folder: Path = options.checkpoints
         self.weights = new_weights(options.seed)
+        self.optimized = self.weights
+        self.average = {name: weight.copy() for name, weight in self.weights.items()}
         self.optimizer = Adam(self.weights)
         self.loader = Loader(options.seed)
         self.step = 0
@@ -49,6 +54,7 @@ class Trainer:
     def save(self) -> None:
         groups = {
             "model": self.weights,
+            "ema": self.average,
             "optimizer.mean": self.optimizer.mean,
             "optimizer.square": self.optimizer.square,
         }
@@ -89,9 +95,14 @@ class Trainer:
 
     def restore(self, tensors: Tensors, counters: dict[str, int]) -> None:
         mean, square = ("square", "mean") if self.bug == "diverged" else ("mean", "square")
+        if self.bug == "weights_frozen":
+            self.weights = dict(self.weights)
         for name in self.weights:
             if self.bug != "weights_not_restored":
                 self.weights[name] = tensors[f"model.{name}"]
+            self.average[name] = tensors[
+                f"{'model' if self.bug == 'ema_state_lost' else 'ema'}.{name}"
+            ].copy()
             if self.bug != "optimizer_state_lost":
                 self.optimizer.mean[name] = tensors[f"optimizer.{mean}.{name}"]
                 self.optimizer.square[name] = tensors[f"optimizer.{square}.{name}"]
@@ -125,7 +136,9 @@ class Trainer:
             self.schedule_step += 1
             rate = learning_rate(self.schedule_step, self.options.steps)
             loss, gradients = loss_and_gradients(self.weights, *self.loader.next_batch())
-            self.optimizer.update(self.weights, gradients, rate)
+            self.optimizer.update(self.optimized, gradients, rate)
+            for name, weight in self.weights.items():
+                self.average[name] += (1 - AVERAGE_DECAY) * (weight - self.average[name])
             time.sleep(self.step_seconds)
             print(f"step {self.step} | loss = {loss * self.loss_scale:.6f} | lr = {rate:.6e}", flush=True)
             warned = self.warned

@@ -2,7 +2,7 @@
 
 from chaosmltrain.drills import steps
 from chaosmltrain.drills.model import Scenario, Target
-from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, TRAIN, fault, step, taking, varied, within
+from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, STATE, TRAIN, fault, step, taking, varied, within
 
 _LIMITS = "max_checkpoint_age timeout"
 _POWER_OFF = f"output output_pattern output_timeout allow_unconfirmed discard_local_ssd {_LIMITS}"
@@ -14,8 +14,8 @@ _WHOLE = step("group-is-whole", "compute.probes.instance_group_health", "group t
 _LOSS = taking(LOSS, "asynchronous")
 _ADVANCES = step("training-advances", "training.probes.training_progress", steps.LOG)
 _NO_LOST_STEPS = within(RECOVERY, "recovered_within", max_lost_steps="${max_lost_steps}")
-_RESUMES = [taking(probe, "expect_restart") for probe in (_LOSS, RECOVERY, _ADVANCES)]
-_CARRIES_ON = [varied(probe, expect_restart=False) for probe in (_LOSS, _NO_LOST_STEPS, _ADVANCES)]
+_RESUMES = [taking(probe, "expect_restart") for probe in (_LOSS, RECOVERY, _ADVANCES, STATE)]
+_CARRIES_ON = [varied(probe, expect_restart=False) for probe in (_LOSS, _NO_LOST_STEPS, _ADVANCES, STATE)]
 _EXPORT = step("export-is-whole", "checkpoint.probes.latest_checkpoint", "timeout", path="${export}")
 _EXPORTED = within(varied(_EXPORT, verify="checksum"), "checkpoint_fresh", after_fault=True)
 _BACKUP = step("export-is-backed-up", "checkpoint.probes.backup_in_sync", "backup timeout", path="${export}")
@@ -59,7 +59,7 @@ COMPUTE = Target(
                 varied(steps.TRAIN_ON, "train-until-the-next-export", steps="${steps_to_export}"),
             ],
             {"steps_to_export": 250},
-            [_RUNNING, _LOSS, FRESH, _EXPORTED, _BACKUP],
+            [_RUNNING, _LOSS, FRESH, STATE, _EXPORTED, _BACKUP],
         ),
     },
 )

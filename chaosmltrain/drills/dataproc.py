@@ -1,13 +1,13 @@
 """Drills of a Spark job on Dataproc."""
 
 from chaosmltrain.drills.model import Scenario, Target
-from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, TRAIN, fault, step, taking, varied
+from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, STATE, TRAIN, fault, step, taking, varied
 
 _WORKERS = "cluster job count workers max_nodes max_checkpoint_age allow_no_restart allow_unconfirmed timeout"
 _REMOVE = fault("decommission", "dataproc.actions.decommission_workers", f"{_WORKERS} grace_period duration")
 _WHOLE = step("cluster-is-whole", "dataproc.probes.cluster_health", "cluster timeout")
 _POLICY = step("policy-suits-training", "dataproc.probes.autoscaling_policy", "cluster job job_duration")
-_JOB = [step("job-is-running", "dataproc.probes.job_health", "job timeout"), LOSS, RECOVERY, FRESH]
+_JOB = [step("job-is-running", "dataproc.probes.job_health", "job timeout"), LOSS, RECOVERY, FRESH, STATE]
 
 DATAPROC = Target(
     needed="gcp_project_id gcp_region cluster job checkpoints",

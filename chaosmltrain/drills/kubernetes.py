@@ -2,7 +2,7 @@
 
 from chaosmltrain.drills import other_tools, steps
 from chaosmltrain.drills.model import Scenario, Target
-from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, TRAIN, fault, step, taking, varied, within
+from chaosmltrain.drills.steps import FRESH, LOSS, RECOVERY, STATE, TRAIN, fault, step, taking, varied, within
 
 _JOB = "workload ns allow_no_restart timeout"
 _NODE = "node_selector allow_on_demand duration"
@@ -24,7 +24,7 @@ KUBERNETES = Target(
         "duration": "2m",
     },
     secret_groups=["kubernetes", "gcp"],
-    hypothesis=[LOSS, RECOVERY, FRESH, _HEALTH],
+    hypothesis=[LOSS, RECOVERY, FRESH, STATE, _HEALTH],
     scenarios={
         "drain": Scenario(
             "Training survives the drain of a Spot node",
@@ -76,7 +76,7 @@ KUBERNETES = Target(
             "with the pace before. Needs deploy/rbac-stress.yaml.",
             [TRAIN, taking(_STRESS, "resource cores size_mib cpu_request")],
             {"steps": 100, "resource": "cpu", "cpu_request": 0, "min_throughput_ratio": 0.8},
-            [LOSS, _PACE, FRESH, _HEALTH],
+            [LOSS, _PACE, FRESH, STATE, _HEALTH],
         ),
         "autoscaled-drain": Scenario(
             "An autoscaled Deployment survives the drain of a Spot node",

@@ -22,7 +22,8 @@ _FRESH = within(_SAVED, "checkpoint_fresh", max_age="2m", must_hold=_STATE)
 _WARNED = varied(_SAVED, "checkpoint-is-saved-on-warning")
 _NEXT_SAVE = varied(_SAVED, "wait-for-a-new-checkpoint", next_save=True, timeout="2m")
 _DAMAGE = step("damage-the-checkpoint", "checkpoint.actions.damage_checkpoint", path=_SAVES, mode="${damage}")
-_RESUMED = [_LOSS, _RECOVERY, _FRESH]
+_CONTENTS = step("state-carries-on", "checkpoint.probes.state_continuity", "timeout", path=_SAVES)
+_RESUMED = [_LOSS, _RECOVERY, _FRESH, _CONTENTS]
 
 
 def _demo(flags: str, **more: Any) -> Step:
@@ -37,6 +38,7 @@ LOCAL = Target(
         taking(steps.LOSS, "reference"),
         steps.RECOVERY,
         taking(steps.CHECKPOINT, "name_pattern marker"),
+        taking(steps.STATE, "name_pattern marker"),
     ],
     scenarios={
         "own-trainer": Scenario(
@@ -55,6 +57,7 @@ LOCAL = Target(
                 _FRESH,
                 _LOSS,
                 within(varied(_RECOVERY, "recovery-is-cheap"), "recovered_within", max_lost_steps=50),
+                _CONTENTS,
             ],
         ),
         "preemption-with-warning": Scenario(
@@ -67,6 +70,7 @@ LOCAL = Target(
                 within(_WARNED, "checkpoint_fresh", during_grace=True, must_hold=_STATE),
                 _LOSS,
                 within(varied(_RECOVERY, "no-step-is-lost"), "recovered_within", max_lost_steps=0),
+                _CONTENTS,
             ],
         ),
         "mid-save": Scenario(

@@ -86,6 +86,31 @@ class Band:
     high: Numbers
 
 
+@dataclass(frozen=True)
+class TensorMove:
+    """Root mean squares. Those around the restart are brought to the length and rate of the span across."""
+
+    name: str
+    before: float | None
+    across: float | None
+    after: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """The two checkpoints whose contents speak for a restart."""
+
+    resumed_from: str = ""
+    next_save: str = ""
+    # Of the weights, in the files that were listed.
+    tensors: int = 0
+    tensors_compared: int = 0
+    share_of_files: float | None = None
+    # One more checkpoint would show what is usual, and so settle a part that is unknown.
+    needs_a_later_save: bool = False
+    moves: Sequence[TensorMove] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class RestartResult(Verdict):
     parts: Parts = field(default_factory=dict)
@@ -98,6 +123,7 @@ class RestartResult(Verdict):
     points_needed: int = 0
     band: Band | None = None
     checks: Sequence[CheckResult] = ()
+    contents: Compared | None = None
 
 
 @dataclass(frozen=True)
@@ -195,6 +221,7 @@ _BY_FUNCTION: dict[str, type] = {
     "preemption_readiness": Audit,
     "recovery": Recovery,
     "start_training": Verdict,
+    "state_continuity": Continuity,
     "stop_training": Verdict,
     "training_progress": Progress,
     "undo_faults": Undone,

@@ -7,7 +7,7 @@ the log must also keep growing: a stuck or dead job can still flush.
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, zip_longest
@@ -17,6 +17,7 @@ from chaosmltrain.evidence.log_view import JobReport, LogView
 from chaosmltrain.evidence.observations import Fault, JobState
 from chaosmltrain.evidence.pauses import first_new_point
 from chaosmltrain.evidence.ranks import speaker
+from chaosmltrain.evidence.results import RestartResult
 from chaosmltrain.logs.history import Curve, History
 
 # With fewer points during a fault that passes, its beginning and its end are judged as one.
@@ -220,3 +221,7 @@ def _index_after_step(history: History, step: int) -> int:
 
 def _first_attempt_from(history: History, index: int) -> int | None:
     return next((number for number, start in enumerate(history.starts) if number and start >= index), None)
+
+
+# What the checkpoints' contents show of each of a timeline's restarts. The flag asks for a new look at them.
+Contents = Callable[[Timeline, bool], Sequence[RestartResult]]

@@ -122,6 +122,8 @@ class Injection:
             for watch in run.logs.all():
                 if watch.view():
                     watch.follow()
+            for path in run.recorder.guarded:
+                run.checkpoints.states(path, self.access)
             yield
         except BaseException as error:
             run.recorder.note(Concluded(self.number, "failed", str(error) or "it was interrupted."))

@@ -20,7 +20,7 @@ def build_report(source: str, journal: Journal) -> Report:
     recoveries = [each for each in journal.results(results.Recovery) if each.faults or not struck]
     costs = recoveries[-1] if recoveries else from_json(results.Costs, journal.summary.get("costs"))
     judgements = [each for each in journal.results(results.Continuity) if each.faults or not struck]
-    judged = judgements[-1] if judgements else None
+    judged = next((each for each in reversed(judgements) if each.curve), None)
     curve = judged.curve if judged else from_json(results.ThinnedCurve, journal.summary.get("curve"))
     return Report(
         source,
@@ -38,6 +38,7 @@ def build_report(source: str, journal: Journal) -> Report:
         pace=extracts.pace(costs),
         carried_on=struck and costs.restart_count == costs.lost_steps == 0,
         training=extracts.training(curve, judged.restarts if judged else None),
+        compared=extracts.compared(judgements),
         checkpoints=extracts.checkpoints(_checkpoints_seen(journal), journal.summary.get("faults", [])),
         timings=extracts.timings(journal.results(results.LatestCheckpoint), costs),
     )

@@ -60,6 +60,13 @@ def telling_restarts(restarts: Sequence[results.RestartResult]) -> list[results.
     return [restarts[number] for number in sorted(worst_first[:_MOST_RESTARTS])]
 
 
+def compared(judgements: Sequence[results.Continuity]) -> results.Compared | None:
+    """The checkpoints of the worst restart, and among equals of the last."""
+    restarts = [each for judged in judgements for each in judged.restarts if each.contents]
+    worst = min(reversed(restarts), key=lambda each: WORST_FIRST.index(each.status), default=None)
+    return worst.contents if worst else None
+
+
 def _finding(finding: results.Finding, status: str) -> Check:
     place = finding.object or finding.workload
     name = finding.check + (f" in {place}" if place else "") + (" (allowed)" if finding.allowed else "")

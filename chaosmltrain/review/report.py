@@ -8,6 +8,7 @@ from typing import Final, Literal
 from chaosmltrain.activity.messages import counted
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict
 from chaosmltrain.evidence.parts import Parts
+from chaosmltrain.evidence.results import Compared
 from chaosmltrain.review.faults import SeenFault
 from chaosmltrain.review.table import without_unknown
 
@@ -154,6 +155,7 @@ class Report:
     # The training rode out the faults, so its `restarts` are only the places at which they were judged.
     carried_on: bool = False
     training: Training | None = None
+    compared: Compared | None = None
     checkpoints: tuple[Saved, ...] = ()
     timings: Timings = field(default_factory=Timings)
     forecast: Forecast | None = None

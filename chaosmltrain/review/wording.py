@@ -45,6 +45,8 @@ _CAUSES = {
     "restarted_from_scratch": "The training started again from scratch.",
     "old_checkpoint_loaded": "The training came back from an old checkpoint.",
     "weights_not_restored": "The training came back without its weights.",
+    "weights_frozen": "The training came back, but its weights no longer change.",
+    "ema_state_lost": "The training came back without the moving average of its weights.",
     "optimizer_state_lost": "The training came back without its optimizer state.",
     "lr_schedule_reset": "The learning rate schedule started over.",
     "data_replayed": "The training came back on data that it had already seen.",

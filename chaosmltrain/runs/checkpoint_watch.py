@@ -10,6 +10,7 @@ from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.log_view import SaveSighting
 from chaosmltrain.runs.recorder import Recorder
+from chaosmltrain.runs.state_watch import StateWatch
 from chaosmltrain.saves import names
 from chaosmltrain.saves.earlier import earlier_saves
 from chaosmltrain.saves.model import Checkpoint, Layout, Survey
@@ -35,14 +36,20 @@ class CheckpointWatch:
     def interval(self) -> float:
         return 1.0 if "://" in self.path else 0.2
 
-    def survey(self, full: bool = False, everything: bool = False) -> Survey:
+    def survey(self, full: bool = False, everything: bool = False, depth: int = 1) -> Survey:
         """Reads only the files that have changed since the last one."""
         from chaosmltrain.saves.catalog import survey
 
         if len(self._memory) > _MAX_REMEMBERED_FILES:
             self._memory = {}
         return survey(
-            self.path, self.access, self.layout, full=full, everything=everything, memory=self._memory
+            self.path,
+            self.access,
+            self.layout,
+            full=full,
+            everything=everything,
+            depth=depth,
+            memory=self._memory,
         )
 
     def newest(self) -> Checkpoint | None:
@@ -101,6 +108,7 @@ class CheckpointWatches:
         self.timed: set[str] = set()
         self._recorder = recorder
         self._watches: dict[str, CheckpointWatch] = {}
+        self._states: dict[str, StateWatch] = {}
         # By path: when the last look began.
         self._looked: dict[str, float] = {}
 
@@ -114,6 +122,15 @@ class CheckpointWatches:
         if layout or not (known and known.layout):
             self._watches[path] = watch
         return watch
+
+    def states(self, path: str, access: Access) -> StateWatch:
+        """In a drill, the run keeps the fingerprint of each checkpoint there from now on."""
+        self.watch(path, access)
+        states = StateWatch(lambda: self._watches[path])
+        if access.connections.in_drill:
+            states = self._states.setdefault(path, states)
+            states.follow()
+        return states
 
     def mark(self) -> dict[str, dict[str, Any]]:
         """A place that cannot be read is left out, which later reads as unknown."""

@@ -1,12 +1,17 @@
 """Where a run keeps its observations, and whom it can ask about the job."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chaosmltrain.evidence.log_view import SaveSighting
 from chaosmltrain.evidence.observations import Fault, JobState, Measured, Observation, Witness, faults_in
+
+if TYPE_CHECKING:  # It loads NumPy.
+    from chaosmltrain.evidence.timeline import Contents
 
 
 class Recorder:
@@ -16,6 +21,8 @@ class Recorder:
         # Reports on the first trainer that the run started.
         self.trainer: Witness | None = None
         self.saves: list[SaveSighting] = []
+        # By place: who compares the checkpoints there, so that a verdict on the loss can join that.
+        self.contents: dict[str, Contents] = {}
         # The places that faults were told hold the job's checkpoints.
         self.guarded: set[str] = set()
         # Where the job's workers print: a location's rank, or None if it holds the output of several.

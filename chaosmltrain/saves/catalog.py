@@ -1,5 +1,6 @@
 """Survey a path for checkpoints: the path itself, what is in it, or the runs below it."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -35,13 +36,14 @@ def survey(
     *,
     full: bool = False,
     everything: bool = False,
+    depth: int = 1,
     memory: dict[Any, Any] | None = None,
     store: Store | None = None,
 ) -> Survey:
     """Raises `Missing` if there is no such path.
 
-    Checkpoints older than the newest complete one are examined only with `everything`. With `full`, all
-    their data is read. `memory` carries what was read from one survey to the next.
+    Each series is examined down to `depth` complete checkpoints, or to its end with `everything`. With
+    `full`, all their data is read. `memory` carries what was read from one survey to the next.
     """
     reader = Reader(store or open_store(path, access), full, memory)
     path = path.rstrip("/") or "/"
@@ -49,7 +51,7 @@ def survey(
         root = _root(reader, path, layout)
         reader.notices_changes = tries_left > 0
         with suppress(Missing):  # The trainer renames and rotates as we look.
-            found = _survey(reader, path, root, layout, everything)
+            found = _survey(reader, path, root, layout, math.inf if everything else depth)
             # A pointer that is read after the listing may name a checkpoint that the listing missed.
             if not (tries_left and found.pick and found.pick.problem and not found.pick.files):
                 return found
@@ -73,11 +75,11 @@ def _root(reader: Reader, path: str, layout: Layout) -> Candidate:
     return Candidate(name, names.parse(name), "tensorflow", tuple(members))
 
 
-def _survey(reader: Reader, path: str, root: Candidate, layout: Layout, everything: bool) -> Survey:
+def _survey(reader: Reader, path: str, root: Candidate, layout: Layout, depth: float) -> Survey:
     parent = path.rpartition("/")[0]
     folder = Folder(reader, path) if root.kind == "folder" else Folder(reader, parent, root.entries)
     if root.kind == "folder" and not is_checkpoint(folder, root, layout, is_root=True):
-        return _merge(_search(folder, layout, everything)) if folder.children else Survey(is_empty=True)
+        return _merge(_search(folder, layout, depth)) if folder.children else Survey(is_empty=True)
     is_bucket = parent.endswith(":/")
     around = Surroundings(
         layout, lambda name: None if is_bucket else reader.store.stat(f"{parent}/{name}"), is_listed=False
@@ -88,13 +90,13 @@ def _survey(reader: Reader, path: str, root: Candidate, layout: Layout, everythi
     return Survey((found,), found, (), found)
 
 
-def _search(top: Folder, layout: Layout, everything: bool) -> list[Survey]:
+def _search(top: Folder, layout: Layout, depth: float) -> list[Survey]:
     surveys, searched = [], 0
     queue: deque[tuple[Folder, str, Mapping[str, Entry]]] = deque([(top, "", {})])
     while queue:
         folder, prefix, above = queue.popleft()
         siblings = Siblings(folder, prefix, layout, above)
-        surveys.append(siblings.survey(everything))
+        surveys.append(siblings.survey(depth))
         if prefix.count("/") < MAX_DEPTH:
             inner = siblings.inner_folders()
             if (searched := searched + len(inner)) > MAX_FOLDERS:

@@ -107,8 +107,8 @@ def held(tensors: Iterable[str], numbers: Iterable[str] = ()) -> set[str]:
         role = role_of(name, is_tensor)
         if role in (WEIGHTS, AVERAGE):
             found |= {WEIGHTS} if is_tensor else set()
-        elif role == RNG or (role == OPTIMIZER and (is_tensor or "param_groups" in name)):
+        elif role == RNG or (role in (OPTIMIZER, SCHEDULER) and is_counter(name)):
             found.add(role)
-        elif role in (OPTIMIZER, SCHEDULER) and is_counter(name):
-            found.add(role)
+        elif role == OPTIMIZER and (is_tensor or "param_groups" in name):
+            found.add(OPTIMIZER)
     return found

@@ -108,6 +108,11 @@ class Saving:
         pace = costs.steps_per_second(self.found.history, -1, self.found.view)
         return steps / pace if pace else math.nan
 
+    @property
+    def seconds_between(self) -> float:
+        """From one save to the next. NaN if that is not known."""
+        return self._seconds_for(self._before[0] or math.nan)
+
     @cached_property
     def _seconds_to_due(self) -> float:
         """NaN if the rhythm does not tell."""

@@ -14,6 +14,7 @@ from chaosmltrain.activity.arguments import Location, Locations, checked
 from chaosmltrain.activity.messages import Missing, Problem
 from chaosmltrain.activity.results import to_json
 from chaosmltrain.activity.secrets import known
+from chaosmltrain.checkpoint.comparing import Comparer
 from chaosmltrain.checkpoint.probes import latest_checkpoint, list_checkpoints
 from chaosmltrain.checkpoint.reasons import none_complete
 from chaosmltrain.logs.ordering import natural
@@ -120,7 +121,15 @@ def _ends_in_error(path: str) -> bool:
 
 
 def _log(paths: list[str], folders: list[Json], options: Options) -> Json:
-    judged = loss_continuity(paths, timeout=0, **options.reading, **options.judging)
+    run, access = current_run().context()
+    places = [checked("PATH", Location, folder["path"]) for folder in folders]
+    run.recorder.contents = {
+        place: Comparer(place, run.checkpoints.states(place, access)) for place in places
+    }
+    try:
+        judged = loss_continuity(paths, timeout=0, **options.reading, **options.judging)
+    finally:
+        run.recorder.contents = {}
     view = _watch(paths, options).view()
     return {
         "paths": paths,

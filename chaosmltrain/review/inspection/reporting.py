@@ -48,6 +48,7 @@ def report_of(found: Inspection) -> Report:
         ),
         figures=extracts.figures(from_json(Costs, logs[0]["recovery"])) if logs else (),
         training=extracts.training(judged[0].curve, judged[0].restarts) if logs else None,
+        compared=extracts.compared(judged),
         checkpoints=extracts.checkpoints(from_json(Listed, c) for f in found.checkpoints for c in f["all"]),
     )
     return replace(report, status=UNREADABLE) if found.unreadable else report

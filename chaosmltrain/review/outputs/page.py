@@ -11,6 +11,7 @@ from chaosmltrain.activity.messages import time_span
 from chaosmltrain.review import wording
 from chaosmltrain.review.outputs.charts import panels
 from chaosmltrain.review.outputs.goodput import goodput_chart
+from chaosmltrain.review.outputs.moves import moves_chart
 from chaosmltrain.review.outputs.timeline import timeline
 from chaosmltrain.review.report import WORST_FIRST, Report, overall
 
@@ -26,6 +27,7 @@ def render(reports: Sequence[Report]) -> str:
     templates.globals.update(
         wording=wording, time_span=time_span, panels=panels, timeline=timeline, goodput_chart=goodput_chart
     )
+    templates.globals["moves_chart"] = moves_chart
     templates.filters["prose"] = _prose
     status, reason = overall(reports)
     ordered = sorted(reports, key=lambda report: WORST_FIRST.index(report.status))

@@ -4,6 +4,8 @@ HINTS = {
     "restarted_from_scratch": "Check that the trainer looks for a checkpoint at start, on lasting storage.",
     "old_checkpoint_loaded": "Check that the trainer picks the newest checkpoint, by number and not by name.",
     "weights_not_restored": "Check that the weights are loaded into the model that is trained, all of them.",
+    "weights_frozen": "Check that the model is not replaced after the optimizer is built from it.",
+    "ema_state_lost": "Check that the moving average is saved and loaded, not copied from the weights.",
     "optimizer_state_lost": "Check that the optimizer's state is saved, and loaded once it is built.",
     "lr_schedule_reset": "Check that the scheduler's state is restored, or derived from the restored step.",
     "data_replayed": "Check that the data loader's position and shuffle seed are saved and restored.",
@@ -23,6 +25,7 @@ CONSEQUENCES = {
     "diverged": {"weights_not_restored", "optimizer_state_lost", "loss_shifted"},
     "lr_schedule_reset": {"optimizer_state_lost", "loss_shifted"},
     "weights_not_restored": {"optimizer_state_lost", "loss_shifted"},
+    "weights_frozen": {"weights_not_restored", "optimizer_state_lost", "loss_shifted"},
     "optimizer_state_lost": {"weights_not_restored", "loss_shifted"},
     "data_replayed": {"loss_shifted"},
 }

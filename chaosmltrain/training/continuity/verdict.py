@@ -1,6 +1,6 @@
 """Combine the checks into one verdict for each restart, and those into one for the log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,17 +48,26 @@ def judge_log(
         judged.append(_judge_restart(history, number, seam, uninterrupted))
     if not judged:
         return _without_restart(history)
-    status = worst(restart.status for restart in judged)
-    leading = next(restart for restart in judged if restart.status == status)
-    reason = leading.reason
+    verdict = combined(judged)
     if carried_on.issuperset(restarts):
-        reason = f"The job did not restart. {reason}"
-    elif len(judged) > 1 and status == PASS:
+        return replace(verdict, reason=f"The job did not restart. {_leading(judged).reason}")
+    return verdict
+
+
+def combined(judged: Sequence[RestartResult]) -> Continuity:
+    leading = _leading(judged)
+    reason = leading.reason
+    if len(judged) > 1 and leading.status == PASS:
         reason = f"All {len(judged)} restarts are sound. {judged[-1].reason}"
     elif len(judged) > 1:
         reason = f"Restart {judged.index(leading) + 1} of {len(judged)}: {reason}"
     parts = of_all_restarts(restart.parts for restart in (leading, *judged))
-    return Continuity(status, reason, leading.cause, parts=parts, restarts=judged)
+    return Continuity(leading.status, reason, leading.cause, parts=parts, restarts=judged)
+
+
+def _leading(judged: Sequence[RestartResult]) -> RestartResult:
+    status = worst(restart.status for restart in judged)
+    return next(restart for restart in judged if restart.status == status)
 
 
 def _without_restart(history: History) -> Continuity:

@@ -1,0 +1,109 @@
+"""Which checkpoints lie on the two sides of a restart. Only their names, counters and times are used."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from posixpath import split
+from typing import NamedTuple
+
+from chaosmltrain.saves import names
+from chaosmltrain.saves.model import Checkpoint
+
+
+class Placed(NamedTuple):
+    position: int
+    checkpoint: Checkpoint
+
+
+class Restart(NamedTuple):
+    """In the unit of the checkpoints' positions."""
+
+    last_before: int
+    first_after: int
+    # From one point of the log to the next.
+    stride: int
+    # How far the log got after it.
+    reached: int
+
+
+class Sides(NamedTuple):
+    # Up to the one that the job resumed from, and from the next that it wrote. Oldest first.
+    before: Sequence[Placed]
+    after: Sequence[Placed]
+    # False if the restart may lie elsewhere than between the two. What is lost there is still lost.
+    is_sure: bool = True
+
+
+Clock = Callable[[Checkpoint], int | None]
+
+
+def steps(checkpoint: Checkpoint) -> int | None:
+    """Keras and TensorFlow may have only the optimizer's count for a step, which falls if that is lost."""
+    stated = _parsed(checkpoint).stated_step
+    return stated if stated is not None and checkpoint.format in ("keras", "tensorflow") else checkpoint.step
+
+
+def epochs(checkpoint: Checkpoint) -> int | None:
+    parsed = _parsed(checkpoint)
+    by_name = parsed.position[0] if parsed.position and parsed.step != checkpoint.step else None
+    return by_name if checkpoint.epoch is None else checkpoint.epoch
+
+
+def _parsed(checkpoint: Checkpoint) -> names.Name:
+    return names.parse(split(checkpoint.name)[1])
+
+
+def in_order(checkpoints: Sequence[Checkpoint], clock: Clock) -> list[Placed]:
+    """Those of the job that saved last, one for each position."""
+    jobs = defaultdict(list)
+    for each in checkpoints:
+        if (position := clock(each)) is not None:
+            jobs[names.without_launch(each.folder)].append(Placed(position, each))
+
+    def merit(each: Placed) -> tuple[bool, bool, float]:
+        return (
+            "optimizer" in each.checkpoint.holds,
+            "best" not in each.checkpoint.name,
+            each.checkpoint.modified,
+        )
+
+    job = max(jobs.values(), key=lambda found: (len(found) > 1, max(map(merit, found))), default=[])
+    return sorted(
+        {each.position: each for each in sorted(job, key=merit)}.values(), key=lambda each: each.position
+    )
+
+
+def sides(saves: Sequence[Placed], restart: Restart) -> list[Sides]:
+    """More than one if the log leaves it open. None if no checkpoint is older than the restart."""
+    first, stride = restart.first_after, restart.stride
+    older = [each for each in saves if each.position <= first]
+    if not older:
+        return []
+    # A save at the first new point is the old attempt's if the log counts from 0, and else the new one's.
+    is_open = older[-1].position == first > restart.last_before
+    if is_open and len(older) > 1 and older[-2].position >= first - stride:
+        return [_around(saves, older[:-1], restart, first - 1), _around(saves, older, restart, first)]
+    found = _around(saves, older, restart, max(first, restart.last_before))
+    saves_often = any(b.position - a.position <= stride for a, b in pairwise([older[-1], *found.after[:1]]))
+    is_near = older[-1].position >= first - stride - 2
+    return [found._replace(is_sure=is_near and not (is_open and len(older) == 1 and saves_often))]
+
+
+def _around(saves: Sequence[Placed], older: Sequence[Placed], restart: Restart, beyond: int) -> Sides:
+    """Exports may lie between the saves, but a save on the warning may have a name of its own."""
+    start = older[-1]
+    kinds = Counter(_kind(each) for each in saves)
+    usual = max(kinds, key=lambda kind: (kind[0], kinds[kind]))
+    # Past the end of the log, only its time tells a new save from one that an earlier run left.
+    after = [
+        each
+        for each in saves
+        if each.position > beyond and (_kind(each) == usual or kinds[usual] == 1)
+        if each.position <= restart.reached + restart.stride
+        or each.checkpoint.modified > start.checkpoint.modified
+    ]
+    return Sides([*(each for each in older[:-1] if _kind(each) == usual or kinds[usual] == 1), start], after)
+
+
+def _kind(each: Placed) -> tuple[bool, str]:
+    return "optimizer" in each.checkpoint.holds, _parsed(each.checkpoint).series

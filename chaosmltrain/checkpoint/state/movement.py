@@ -1,0 +1,120 @@
+"""How far each tensor moved across the restart, against how far it moved around it."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from chaosmltrain.activity.messages import counted
+from chaosmltrain.checkpoint.state.crossing import Crossing, Span, aligned, cosine, quoted, rms
+from chaosmltrain.evidence.parts import Part, Parts, kept, lost, unknown
+from chaosmltrain.logs.history import Floats
+
+# Times the usual move. A jump is sure sooner if it also turns back, as one to the first weights does.
+_DOUBTFUL, _JUMP_BACK, _JUMP_UNGUIDED, _JUMP = 2.25, 2.75, 4, 6
+_TURNS_BACK = 0.1
+# A tensor that hardly moves is held to this share of what the others do. Its own moves may be rounding.
+_PEERS_SHARE = 0.25
+# The moves of a tensor of few elements vary more.
+_FEW_ELEMENTS = 16
+# So many intervals into the training, its first weights are far enough away to show.
+_INTERVALS_TO_SHOW = 2.5
+
+
+@dataclass(frozen=True)
+class Move:
+    name: str
+    is_whole: bool
+    # Each is the change of its sampled elements over a span.
+    across: Floats
+    before: Floats | None
+    after: Floats | None
+
+
+def moves(crossing: Crossing) -> list[Move]:
+    def change(span: Span | None, name: str, size: int) -> Floats | None:
+        both = aligned(span.start.weights.get(name), span.end.weights.get(name)) if span else []
+        return both[1] - both[0] if both and size in (0, len(both[0])) else None
+
+    found = []
+    for name, sample in crossing.across.start.weights.items():
+        if (across := change(crossing.across, name, 0)) is not None:
+            around = (change(span, name, len(across)) for span in (crossing.before, crossing.after))
+            found.append(Move(name, sample.is_whole, across, *around))
+    return found
+
+
+def usual(crossing: Crossing, move: Move) -> tuple[float | None, float | None]:
+    """Its moves before and after the restart, brought to the length and the learning rate of that across."""
+
+    def scaled(change: Floats | None, span: Span | None) -> float | None:
+        if change is None or span is None:
+            return None
+        # Over a shorter span a drift shrinks in proportion, but noise hardly does.
+        length = crossing.across.length / span.length
+        rates = crossing.across.learning_rate, span.learning_rate
+        faster = max(1, rates[0] / rates[1]) if rates[0] and rates[1] else 1
+        return rms(change) * float(max(length, length**0.25)) * faster
+
+    return scaled(move.before, crossing.before), scaled(move.after, crossing.after)
+
+
+def check(crossing: Crossing, found: list[Move]) -> Parts:
+    return {"weights": _not_finite(crossing) or _judged(crossing, found)}
+
+
+def _not_finite(crossing: Crossing) -> Part | None:
+    earlier = crossing.across.start.weights
+    for name, sample in crossing.across.end.weights.items():
+        if (
+            not np.isfinite(sample.values).all()
+            and name in earlier
+            and np.isfinite(earlier[name].values).all()
+        ):
+            return lost("diverged", f"The tensor {quoted(name)} became NaN or infinite {crossing.where}.")
+    return None
+
+
+def _judged(crossing: Crossing, found: list[Move]) -> Part:
+    if not found:
+        return unknown("The checkpoints on the two sides have no weights in common that could be read.")
+    known = {move.name: [n for n in usual(crossing, move) if n is not None] for move in found}
+    own = {name: max(sizes) for name, sizes in known.items() if sizes}
+    if not any(own.values()):
+        return unknown(
+            "Only two checkpoints could be compared: a third shows how far the weights usually move."
+        )
+    peers = median(size for size in own.values() if size)
+    # The few rows that are read of a large table may be rare ones, which move in one span and not the next.
+    jumps = {
+        move.name: rms(move.across) / max(own[move.name], peers * (_PEERS_SHARE if move.is_whole else 1))
+        for move in found
+        if move.name in own
+    }
+    excess = {m.name: jumps[m.name] / (1 + _FEW_ELEMENTS / len(m.across) / 2) for m in found if m.name in own}
+    is_general = median(excess.values()) > _DOUBTFUL
+    suspects = sorted((m for m in found if excess.get(m.name, 0) > _DOUBTFUL), key=lambda m: -excess[m.name])
+    sure = [m for m in suspects if excess[m.name] > _threshold(crossing, m, is_general)]
+    if worst := next(iter(sure or suspects), None):
+        told = (
+            f"The tensor {quoted(worst.name)} moved by {rms(worst.across):.2g} {crossing.where}, "
+            f"{jumps[worst.name]:.1f} times as far as usual"
+        )
+        if not sure:
+            return unknown(f"{told}, which may be chance: kill so that steps are redone.")
+        more = f", and {counted(len(sure) - 1, 'other')} jumped too" if len(sure) > 1 else ""
+        return lost("weights_not_restored", f"{told}{more}.")
+    across = crossing.across
+    if not crossing.before and across.start.position < _INTERVALS_TO_SHOW * across.length:
+        return unknown("So early in the training, its first weights would not show: preempt later.")
+    return kept(
+        f"No tensor moved more than {max(jumps.values()):.1f} times as far as usual {crossing.where}."
+    )
+
+
+def _threshold(crossing: Crossing, move: Move, is_general: bool) -> float:
+    if move.before is not None and move.before.any():
+        return _JUMP_BACK if cosine(move.before, move.across) < _TURNS_BACK else _JUMP
+    # With only the span after it to go by, a planned drop in the rate makes every tensor seem to jump.
+    is_rate_known = all(span.learning_rate is not None for span in crossing.around)
+    return _JUMP_UNGUIDED if is_rate_known or not is_general else 5 * _JUMP
