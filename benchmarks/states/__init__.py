@@ -1,0 +1,1 @@
+"""Labelled resumes with their checkpoints, made by training small PyTorch models and interrupting them."""
