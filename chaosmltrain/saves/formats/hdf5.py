@@ -1,6 +1,10 @@
 """As much of HDF5 as tells whether a file was closed, and finds arrays in the layout that h5py writes."""
 
-from collections.abc import Iterator
+import random
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from chaosmltrain.saves.formats.leaves import Tensor, joined, stored
 from chaosmltrain.saves.reading import File, Incomplete
@@ -10,9 +14,16 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 _DATASPACE, _DATATYPE, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x01, 0x03, 0x08, 0x10, 0x11
 _INTEGER, _FLOAT, _OPAQUE = 0, 1, 5
 _BIG_ENDIAN, _SIGNED = 0x01, 0x08
-_MAX_BLOCKS, _MAX_DEPTH = 2000, 32
+_MAX_DEPTH = 32
 # Entries and messages. Objects may share them, which could make a small file endless.
 _MAX_RECORDS = 300_000
+
+
+class Group(NamedTuple):
+    path: str
+    tensors: dict[str, Tensor]
+    # With the numbered ones that were not reached.
+    size: int
 
 
 class Hdf5:
@@ -33,38 +44,62 @@ class Hdf5:
         self.root = self._number(end_at + 24, 8) if version < 2 else None
 
     def members(self, group: int | None) -> dict[str, int]:
+        return {name: member for node in self._nodes(group) for name, member in node()}
+
+    def groups(self, is_enough: Callable[[str], bool], first: str) -> Iterator[Group]:
+        """Those with datasets. Each is cut short once `is_enough` of its path, so `first` names go ahead."""
+        visited = {self.root}
+
+        def below(path: str, group: int | None) -> Iterator[Group]:
+            tensors, count = {}, None
+            for node in self._nodes(group):
+                if is_enough(path):
+                    count = self._numbered(group)
+                    break
+                for name, member in sorted(node(), key=lambda entry: first not in entry[0]):
+                    if (dataset := self._dataset(member)) is not None:
+                        tensors[name] = stored(self._file, *dataset)
+                    elif member not in visited and path.count("/") < _MAX_DEPTH:
+                        visited.add(member)
+                        yield from below(joined(path, name), member)
+            if tensors:
+                yield Group(path, tensors, count or len(tensors))
+
+        return below("", self.root)
+
+    def _nodes(self, group: int | None) -> list[Callable[[], list[tuple[str, int]]]]:
+        """Each reads a few members. After the first they are shuffled, so that some speak for all."""
         table = self._messages(group).get(_SYMBOL_TABLE)
         if table is None:
-            return {}
+            return []
         names = self._number(self._number(table + 8, 8) + 24, 8)
-        members, nodes = {}, [self._number(table, 8)]
-        for node in nodes:
-            count = self._number(node + 6, 2)
-            if len(nodes) > _MAX_BLOCKS or self._at(node, 4) not in (b"TREE", b"SNOD"):
+        leaves, branches = list[int](), [self._number(table, 8)]
+        for node in branches:
+            if self._at(node, 4) != b"TREE":
                 raise Incomplete(f"{self._file.name} is damaged")
-            if self._at(node, 4) == b"TREE":
-                nodes += [self._number(node + 32 + 16 * index, 8) for index in range(count)]
-                continue
-            self._count(count)
-            for entry in range(node + 8, node + 8 + 40 * count, 40):
-                start = names + self._number(entry, 8)
-                name = self._at(start, min(256, self._file.size - start)).partition(b"\0")[0]
-                members[name.decode(errors="replace")] = self._number(entry + 8, 8)
-        return members
+            self._count(count := self._number(node + 6, 2))
+            found = branches if self._number(node + 5, 1) else leaves
+            found += [self._number(node + 32 + 16 * index, 8) for index in range(count)]
+        leaves[1:] = random.Random(0).sample(leaves[1:], len(leaves[1:]))
+        return [partial(self._entries, node, names) for node in leaves]
 
-    def groups(self) -> Iterator[tuple[str, dict[str, Tensor]]]:
-        """The path of each group that has datasets, and those."""
-        pending, visited = [("", self.root)], {self.root}
-        for path, group in pending:
-            tensors = {}
-            for name, member in self.members(group).items():
-                if (dataset := self._dataset(member)) is not None:
-                    tensors[name] = stored(self._file, *dataset)
-                elif member not in visited and path.count("/") < _MAX_DEPTH:
-                    visited.add(member)
-                    pending.append((joined(path, name), member))
-            if tensors:
-                yield path, tensors
+    def _entries(self, node: int, names: int) -> list[tuple[str, int]]:
+        if self._at(node, 4) != b"SNOD":
+            raise Incomplete(f"{self._file.name} is damaged")
+        self._count(count := self._number(node + 6, 2))
+        entries = []
+        for entry in range(node + 8, node + 8 + 40 * count, 40):
+            start = names + self._number(entry, 8)
+            name = self._at(start, min(256, self._file.size - start)).partition(b"\0")[0]
+            entries.append((name.decode(errors="replace"), self._number(entry + 8, 8)))
+        return entries
+
+    def _numbered(self, group: int | None) -> int:
+        """How many members are called by numbers. Their names lie together, unlike all else about them."""
+        heap = self._number(self._messages(group)[_SYMBOL_TABLE] + 8, 8)
+        self._count((size := self._number(heap + 8, 8)) // 8)
+        numbers = re.findall(rb"(?<=\0)\d{1,7}(?=\0)", self._at(self._number(heap + 24, 8), size))
+        return max(map(int, numbers), default=-1) + 1
 
     def integer(self, dataset: int | None) -> int | None:
         """The value of a dataset that is a single integer."""

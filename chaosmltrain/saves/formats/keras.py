@@ -10,9 +10,11 @@ from chaosmltrain.saves.formats.hdf5 import Hdf5
 from chaosmltrain.saves.formats.leaves import Leaves, Tensor, Unreadable, joined
 from chaosmltrain.saves.formats.zips import Archive
 from chaosmltrain.saves.reading import File, Incomplete
+from chaosmltrain.storage.base import Store
 
 _WEIGHTS = "model.weights.h5"
 _MAX_CONFIG_BYTES = 5_000_000
+_SHARE_FOR_OPTIMIZER, _SHARE_FOR_ALL = 0.35, 0.75
 
 
 def is_keras(archive: Archive) -> bool:
@@ -60,27 +62,36 @@ def leaves_of_zip(archive: Archive) -> Leaves:
     if (weights := _weights_in(archive)) is None:
         raise Unreadable(f"{archive.file.name} does not hold its weights as one plain HDF5 file")
     compiled = json.loads(archive.read("config.json", _MAX_CONFIG_BYTES)).get("compile_config") or {}
-    return _leaves(weights, compiled.get("optimizer"))
+    return _leaves(weights, archive.file.reader.store, compiled.get("optimizer"))
 
 
 def leaves_of_hdf5(file: File) -> Leaves:
-    return _leaves(Hdf5(file), None)
+    return _leaves(Hdf5(file), file.reader.store, None)
 
 
-def _leaves(content: Hdf5, optimizer: object) -> Leaves:
-    for path, tensors in content.groups():
+def _leaves(content: Hdf5, store: Store, optimizer: object) -> Leaves:
+    cut = set()
+
+    def is_enough(path: str) -> bool:
+        """Headers lie scattered among the data, and all of a large model's would leave no budget for it."""
+        if getattr(store, "share_spent", 0) > (_SHARE_FOR_OPTIMIZER if "optim" in path else _SHARE_FOR_ALL):
+            cut.add(path)
+        return path in cut
+
+    for path, tensors, size in content.groups(is_enough, first="optim"):
         owner, _, last = path.rpartition("/")
         if path.startswith("optimizer_weights"):
             yield from keras_optimizers.named(path, tensors)
-        elif last != "vars" or tensors.keys() != set(map(str, range(len(tensors)))):
+        elif last != "vars" or not all(map(str.isdecimal, tensors)):
             yield from ((joined(path, name.removesuffix(":0")), tensor) for name, tensor in tensors.items())
-        else:
-            variables = [tensors[str(number)] for number in range(len(tensors))]
-            if roles.role_of(owner) == roles.OPTIMIZER:
-                described = optimizer if owner.partition("/")[0] == "optimizer" else None
-                yield from keras_optimizers.numbered(owner, variables, described)
-            elif "metrics" not in owner:
-                yield from _layer(owner, variables)
+        elif roles.role_of(owner) == roles.OPTIMIZER:
+            described = optimizer if owner.partition("/")[0] == "optimizer" else None
+            variables = {int(name): tensor for name, tensor in tensors.items()}
+            yield from keras_optimizers.numbered(owner, variables, size, described)
+        elif "metrics" not in owner and path not in cut:
+            yield from _layer(owner, [tensors[name] for name in sorted(tensors, key=int)])
+    if cut:
+        raise Unreadable("the budget for reading it is spent")
 
 
 def _layer(path: str, variables: list[Tensor]) -> Leaves:

@@ -1,19 +1,20 @@
 """Give the variables of a Keras optimizer the names that other frameworks use."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from chaosmltrain.saves.formats.leaves import ITEM_BYTES, Leaves, Tensor, flattened, joined
 
 # Blocks, in the order of the file. Each has its kinds of slot in turn for every trainable variable.
 _Layout = list[tuple[str, ...]]
+_Numbered = dict[int, Tensor]
 _ADAM = ("m", "v")
 _LIKE_ADAM, _OTHERS = ("Adam", "AdamW", "Adamax", "Nadam", "Lamb"), ("SGD", "RMSprop", "Lion")
 # For a file without a configuration. A moving average and summed gradients look alike, and stay a "slot".
 _GUESSES: tuple[_Layout, ...] = (
     [_ADAM],
-    [_ADAM, ("v_max",)],
+    [_ADAM, ("max_exp_avg_sq",)],
     [("slot",), _ADAM],
     [("slot",), ("slot2",), _ADAM],
     [("v",)],
@@ -43,32 +44,34 @@ def named(path: str, tensors: Mapping[str, Tensor]) -> Leaves:
             yield joined(path, name), tensor
 
 
-def numbered(path: str, variables: Sequence[Tensor], described: Any) -> Leaves:
-    """`described` is the model's optimizer as config.json has it, if it does."""
+def numbered(path: str, variables: _Numbered, count: int, described: Any) -> Leaves:
+    """`variables` may be only some of `count`. `described` is the optimizer in config.json, if any."""
     config = described["config"] if isinstance(described, dict) else {}
-    if [each.dtype[:3] for each in variables[:4] if not each.shape] == ["int", "flo", "int", "flo"]:
+    single = {number: each.dtype[:3] for number, each in variables.items() if not each.shape}
+    if "inner_optimizer" in config and "inner_optimizer" in path:
+        yield from numbered(path, variables, count, config["inner_optimizer"])
+        return
+    if "inner_optimizer" in config or (single.get(2), single.get(3)) == ("int", "flo"):
         # It scales the loss. The rest repeats the variables of the one that it wraps.
-        yield from zip(_SCALER.values(), variables[2:], strict=False)
-        yield from flattened({"scaler": {"growth_interval": config.get("dynamic_growth_steps")}})
+        yield from ((name, variables[n]) for n, name in enumerate(_SCALER.values(), 2) if n in variables)
+        rule = {
+            "growth_interval": config.get("dynamic_growth_steps"),
+            "growth_factor": 2,
+            "backoff_factor": 0.5,
+        }
+        yield from flattened({"scaler": rule})
         return
-    if "inner_optimizer" in config:
-        yield from numbered(path, variables, config["inner_optimizer"])
-        return
-    counter, *slots = variables
-    yield joined(path, "iterations"), counter
-    # A schedule takes the place of this variable.
-    if slots and not slots[0].shape and not isinstance(config.get("learning_rate"), dict):
-        yield joined(path, "learning_rate"), slots.pop(0)
+    # A schedule takes the place of the rate.
+    has_rate = 1 in single and not isinstance(config.get("learning_rate"), dict)
+    own = ("iterations", "learning_rate")[: 1 + has_rate]
+    yield from ((joined(path, name), variables[number]) for number, name in enumerate(own))
     yield from flattened({path: {rate: config.get(rate) for rate in _RATES}})
-    if config.get("use_ema"):
-        yield from flattened({"ema": {"decay": config.get("ema_momentum")}})
-    if config:
-        kinds = _by_kind(slots, _layout(described["class_name"], config))
-    else:
-        guesses = filter(None, (_by_kind(slots, layout) for layout in _GUESSES))
-        kinds = next((guess for guess in guesses if all(map(_has_signs_of, guess, guess.values()))), {})
+    slots = {number - len(own): variables[number] for number in sorted(variables) if number >= len(own)}
+    layouts = [_layout(described["class_name"], config)] if config else _GUESSES
+    fitting = filter(None, (_by_kind(slots, count - len(own), layout) for layout in layouts))
+    kinds = next((fit for fit in fitting if config or all(map(_has_signs_of, fit, fit.values()))), None)
     for kind, tensors in (kinds or {"slot": slots}).items():
-        for number, tensor in enumerate(tensors):
+        for number, tensor in tensors.items():
             yield f"ema/{number}" if kind == "ema" else joined(path, str(number), kind), tensor
 
 
@@ -77,7 +80,7 @@ def _layout(name: str, config: Mapping[str, Any]) -> _Layout:
         (("ema",), config.get("use_ema")),
         (("gradient_sum",), config.get("gradient_accumulation_steps")),
         (_ADAM, name in _LIKE_ADAM),
-        (("v_max",), config.get("amsgrad")),
+        (("max_exp_avg_sq",), config.get("amsgrad")),
         (("v",), name == "RMSprop"),
         (("m",), name == "Lion" or (name in ("SGD", "RMSprop") and config.get("momentum"))),
         (("mean_gradient",), config.get("centered")),
@@ -85,23 +88,27 @@ def _layout(name: str, config: Mapping[str, Any]) -> _Layout:
     return [block for block, is_there in blocks if is_there] if name in (*_LIKE_ADAM, *_OTHERS) else []
 
 
-def _by_kind(slots: list[Tensor], layout: _Layout) -> dict[str, list[Tensor]]:
-    """Empty unless every kind has the same shapes. A single number may be left over, as Nadam's is."""
-    count = len(slots) // sum(map(len, layout)) if layout else 0
-    kinds: dict[str, list[Tensor]] = {}
+def _by_kind(slots: _Numbered, count: int, layout: _Layout) -> dict[str, _Numbered]:
+    """Empty unless a variable's slots are of one shape. A single number may be left over, as Nadam's is."""
+    trained, left = divmod(count, sum(map(len, layout))) if layout else (0, 0)
+    kinds: dict[str, _Numbered] = {}
+    shapes: dict[int, tuple[int, ...]] = {}
+    start = 0
     for block in layout:
-        end = count * len(block)
-        kinds |= {kind: slots[turn : end : len(block)] for turn, kind in enumerate(block)}
-        slots = slots[end:]
-    shapes = {tuple(tensor.shape for tensor in tensors) for tensors in kinds.values()}
-    return kinds if count and len(shapes) == 1 and [each.shape for each in slots] in ([], [()]) else {}
+        for place in filter(range(start, start + trained * len(block)).__contains__, slots):
+            number, turn = divmod(place - start, len(block))
+            kinds.setdefault(block[turn], {})[number] = slots[place]
+            if shapes.setdefault(number, slots[place].shape) != slots[place].shape:
+                return {}
+        start += trained * len(block)
+    return {} if left > 1 or (start in slots and slots[start].shape) else kinds
 
 
-def _has_signs_of(kind: str, tensors: list[Tensor]) -> bool:
+def _has_signs_of(kind: str, slots: _Numbered) -> bool:
     """Second moments are never negative. First moments are here and there, once there are any."""
     if kind.startswith("slot"):
         return True
-    top_bytes = b""
+    tensors, top_bytes = list(slots.values()), b""
     for tensor in (tensors[(len(tensors) - 1) * third // 3] for third in range(4)):
         if width := ITEM_BYTES.get(tensor.dtype):
             top_bytes += tensor.read(0, min(tensor.size, _SIGNS_READ))[width - 1 :: width]

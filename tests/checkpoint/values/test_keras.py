@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ from hypothesis import strategies as st
 
 from chaosmltrain.checkpoint.probes import latest_checkpoint
 from chaosmltrain.saves import roles
+from chaosmltrain.saves.formats import keras_optimizers
+from chaosmltrain.saves.formats.hdf5 import Hdf5
 from chaosmltrain.saves.model import Checkpoint
+from chaosmltrain.saves.reading import File, Reader
 from chaosmltrain.saves.values.fingerprint import take
 from chaosmltrain.storage.local import LocalStore
 
@@ -58,8 +62,27 @@ def test_the_configuration_gives_the_rates():
 
 def test_a_loss_scaler_is_a_part_of_its_own():
     path = SAMPLES / "scaled.weights.h5"
-    assert fingerprint(path).numbers_of(roles.SCALER) == {"scaler/scale": 2**15, "scaler/_growth_tracker": 6}
+    scaler = fingerprint(path).numbers_of(roles.SCALER)
+    assert (scaler["scaler/scale"], scaler["scaler/_growth_tracker"]) == (2**15, 6)
     assert latest_checkpoint(str(path))["step"] == 6
+
+
+def test_slots_keep_their_names_when_the_listing_is_cut_short():
+    path, asked = SAMPLES / "scaled.weights.h5", Counter()
+
+    def after_one_node(group):
+        asked[group] += 1
+        return asked[group] > 1
+
+    content = Hdf5(File(Reader(LocalStore()), LocalStore().stat(str(path))))
+    group = next(each for each in content.groups(after_one_node, "inner") if "inner" in each.path)
+    assert len(group.tensors) < group.size == 11
+    variables = {int(name): tensor for name, tensor in group.tensors.items()}
+    described = {"class_name": "AdamW", "config": {"amsgrad": True}}
+    named = keras_optimizers.numbered("optimizer/inner_optimizer", variables, group.size, described)
+    slots, whole = {name: tensor for name, tensor in named if tensor.shape}, fingerprint(path).samples
+    assert slots
+    assert all(each.read(0, each.size) == whole[name].values.tobytes() for name, each in slots.items())
 
 
 def test_an_archive_that_was_packed_again_stays_unread(tmp_path):
