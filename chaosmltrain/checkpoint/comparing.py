@@ -149,7 +149,9 @@ class _Place:
             return [by_time] if by_time else _UNPLACED if self.stored or self.watch.seen else _NONE_BEFORE
         before, after = history.attempts[number - 1 : number + 1]
         reached = max(attempt.last_step for attempt in history.attempts[number:])
-        restart = Restart(before.last_step, after.first_step, max(before.stride, after.stride), reached)
+        stride = max(before.stride, after.stride)
+        from_zero = history.attempts[0].first_step not in (1, stride)
+        restart = Restart(before.last_step, after.first_step, stride, reached, from_zero)
         candidates = placing.sides(self.saves, restart)
         if by_time and len(candidates) == 1 and (found := candidates[0]).after:
             # The run has seen for itself which of them came before the fault.

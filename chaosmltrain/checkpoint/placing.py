@@ -24,6 +24,7 @@ class Restart(NamedTuple):
     stride: int
     # How far the log got after it.
     reached: int
+    may_count_from_zero: bool
 
 
 class Sides(NamedTuple):
@@ -82,7 +83,8 @@ def sides(saves: Sequence[Placed], restart: Restart) -> list[Sides]:
     # A save at the first new point is the old attempt's if the log counts from 0, and else the new one's.
     is_open = older[-1].position == first > restart.last_before
     if is_open and len(older) > 1 and older[-2].position >= first - stride:
-        return [_around(saves, older[:-1], restart, first - 1), _around(saves, older, restart, first)]
+        earlier = _around(saves, older[:-1], restart, first - 1)
+        return [earlier, _around(saves, older, restart, first)] if restart.may_count_from_zero else [earlier]
     found = _around(saves, older, restart, max(first, restart.last_before))
     saves_often = any(b.position - a.position <= stride for a, b in pairwise([older[-1], *found.after[:1]]))
     is_near = older[-1].position >= first - stride - 2

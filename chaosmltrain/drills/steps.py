@@ -46,7 +46,7 @@ LOSS = step("loss-continues", "training.probes.loss_continuity", LOG)
 RECOVERY = step("training-recovers", "training.probes.recovery", LOG)
 CHECKPOINT = step("checkpoint-is-complete", "checkpoint.probes.latest_checkpoint", LOG, path="${checkpoints}")
 FRESH = within(varied(CHECKPOINT, "checkpoint-is-fresh"), "checkpoint_fresh", max_age="${max_checkpoint_age}")
-# `loss_continuity` answers for the weights, so a format that is not read, or a save that is far off, stops no run.
+# `loss_continuity` answers for the weights, so an unread format or a distant save stops no run.
 STATE = {
     **step("state-carries-on", "checkpoint.probes.state_continuity", LOG, path="${checkpoints}"),
     "tolerance": ["pass", "inconclusive"],

@@ -22,6 +22,16 @@ VAGUE_CAUSES = ("optimizer_state_lost", "loss_shifted")
 _PATIENCE_SECONDS = 60
 
 
+def compared(found: Timeline, wait: Wait, afresh: bool = False) -> Sequence[RestartResult]:
+    """By restart, from the place that shows the most. Others may hold exports."""
+
+    def weight(seen: Sequence[RestartResult]) -> list[tuple[bool, ...]]:
+        return [(each.status == FAIL, each.status == PASS, bool(each.contents)) for each in reversed(seen)]
+
+    places = list(wait.run.recorder.contents.values())
+    return max((compare(found, afresh) for compare in places), key=weight, default=[])
+
+
 def is_awaited(seen: Sequence[RestartResult], found: Timeline, wait: Wait) -> bool:
     """Is a save about to come that would show more? One or two are worth a short wait."""
     if not seen or not (seen[-1].contents is None or seen[-1].contents.needs_a_later_save):
@@ -51,6 +61,11 @@ def _restart(loss: RestartResult, state: RestartResult, has_reference: bool) -> 
         both = replace(both, parts=_merged(own, state.parts), checks=[*checks, *state.checks])
         return replace(both, status=FAIL, reason=state.reason, cause=state.cause, hint=state.hint)
     rows = _merged(loss.parts, state.parts)
+    doubt = next((check for check in state.checks if check.status == INCONCLUSIVE), None)
+    # Only steps that repeat say more of the weights than their own values do.
+    if loss.status == PASS and doubt and loss.parts["optimizer"].status != KEPT:
+        rows["weights"] = parts.unknown(doubt.reason)
+        return replace(both, status=INCONCLUSIVE, reason=doubt.reason, parts=rows)
     if loss.status != INCONCLUSIVE:
         return replace(both, parts=rows)
     if state.status == PASS and _is_answered(loss, state.parts, has_reference) and table.status(rows) == PASS:

@@ -1,12 +1,11 @@
 """Wait for as many points as a verdict on the loss needs, and give it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
-from chaosmltrain.evidence.results import Continuity, RestartResult
+from chaosmltrain.evidence.results import Continuity
 from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import Curve
 from chaosmltrain.logs.sources import open_log
@@ -58,15 +57,6 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
             )
         return judged[key]
 
-    def compared(found: Timeline, afresh: bool = False) -> Sequence[RestartResult]:
-        """Of the place that shows the most. Others may hold exports."""
-        places = [compare(found, afresh) for compare in list(wait.run.recorder.contents.values())]
-        return max(
-            places,
-            key=lambda seen: [(e.status == FAIL, e.status == PASS, bool(e.contents)) for e in seen[::-1]],
-            default=[],
-        )
-
     def enough(found: Timeline) -> bool:
         restarts = judge(found).restarts
         if restarts[-1].points_needed:
@@ -81,12 +71,12 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
         is_welcome = not ample or pace.is_slow(found, found.restarts[-1])
         if not wait.has_lingered(_PATIENCE_SECONDS) and is_welcome and not lasting.is_over(found):
             return False
-        if judge(found).status == FAIL:
-            is_vague = judge(found).cause in joining.VAGUE_CAUSES
-            return not (is_vague and joining.is_awaited(compared(found), found, wait))
-        if lasting.is_awaited(found, wait.deadline.remaining):
+        seen = joining.compared(found, wait)
+        verdict = joining.joined(judge(found), seen, reference is not None)
+        if verdict.status != FAIL and lasting.is_awaited(found, wait.deadline.remaining):
             return False
-        return judge(found).status == PASS or not joining.is_awaited(compared(found), found, wait)
+        is_open = verdict.status == INCONCLUSIVE or verdict.cause in joining.VAGUE_CAUSES
+        return not (is_open and joining.is_awaited(seen, found, wait))
 
     found, trouble = wait.to_last(enough)
     # The trainer that this run started may have yet to add to a log that an earlier one left.
@@ -94,7 +84,7 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
     if judge(found).status != PASS and is_all_old:
         wait.until("a point of this run", lambda now: now.points > found.history.points)
         found, trouble = wait.to_last(enough)
-    verdict = joining.joined(judge(found), compared(found, afresh=True), reference is not None)
+    verdict = joining.joined(judge(found), joining.compared(found, wait, afresh=True), reference is not None)
     verdict = table.completed(peers.with_their_restarts(verdict, found, asynchronous), found, trouble)
     if verdict.status == PASS and restart_step is not None and _has_no_seam(found, restart_step):
         reason = f"The log has no points on both sides of `restart_step` {restart_step}."

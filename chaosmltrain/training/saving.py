@@ -26,7 +26,10 @@ def in_hindsight(history: History, checkpoint_steps: Sequence[int]) -> Part:
     last, steps = history.attempts[-1], sorted(checkpoint_steps)
     if not steps or history.step_unit != "step":
         return unknown("The log and the checkpoints do not both count steps: watch a save in a drill.")
-    interval = rhythm.of_steps(steps, history).interval
+    # A save on the warning follows no rhythm.
+    ends = [(attempt.last_step, attempt.stride) for attempt in history.attempts[:-1]]
+    periodic = [step for step in steps if not any(0 <= step - end <= stride for end, stride in ends)]
+    interval = rhythm.of_steps(periodic if len(periodic) > 1 else steps[-1:], history).interval
     trained = last.last_step - max(steps[-1], last.first_step)
     if interval and trained > _OVERDUE * interval:
         return _overdue(f"step {steps[-1]}", last.last_step, interval, "step")

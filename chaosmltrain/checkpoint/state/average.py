@@ -13,7 +13,9 @@ _MOST_TENSORS = 32
 _MEMORY = 0.15
 _RESET, _CARRIED = 0.4, 0.7
 # How far it may stray from where its lag and the weights put it: times the usual, and times their move.
-_STRAY, _STRAY_OF_MOVE = 4, 0.3
+_STRAY, _STRAY_OF_MOVE = 4, 0.15
+# One that follows less of a move than this is too slow to have shed its lag.
+_SLOW = 0.4
 _SURPLUS = 0.2
 # A smaller lag, for the move of the weights, drowns in their noise.
 _VISIBLE_LAG = 0.1
@@ -22,6 +24,8 @@ _VISIBLE_LAG = 0.1
 class _Fit(NamedTuple):
     # The share of the lag at the start of a span that is left at its end.
     share: float
+    # The share of the weights' own move that it followed.
+    followed: float
     # What that and the move of the weights leave unexplained, over that move.
     stray: float
 
@@ -31,9 +35,12 @@ def check(crossing: Crossing) -> Parts:
     if not pairs or not (fit := _fit(across, pairs)):
         return {}
     name = quoted(next(iter(pairs)))
-    told = f"The moving average, such as {name}, kept {fit.share:.2f} of its lag {crossing.where}"
+    told = f"The moving average, such as {name}, kept {fit.share:z.2f} of its lag {crossing.where}"
     around = [(each, span) for span in crossing.around if (each := _fit(span, pairs))]
     shares = [float(np.clip(each.share, 0, 1)) ** (across.length / span.length) for each, span in around]
+    if not shares and fit.share < _RESET * _MEMORY and fit.followed < _SLOW:
+        evidence = f"{told}, although it followed only {fit.followed:z.2f} of the weights' move."
+        return {"averaged_weights": lost("ema_state_lost", evidence)}
     if not shares:
         return {"averaged_weights": unknown(f"{told}: a third checkpoint shows how much is usual.")}
     if fit.stray > max(_STRAY_OF_MOVE, _STRAY * max(each.stray for each, _ in around)):
@@ -77,4 +84,4 @@ def _fit(span: Span, pairs: dict[str, str]) -> _Fit | None:
         return None
     terms = np.stack([lag, move], axis=1)
     factors = np.linalg.lstsq(terms, reached, rcond=None)[0]
-    return _Fit(float(factors[0]), rms(reached - terms @ factors) / rms(move))
+    return _Fit(float(factors[0]), float(factors[1]), rms(reached - terms @ factors) / rms(move))

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from chaosmltrain.evidence.parts import UNKNOWN, Part
 from chaosmltrain.logs.history import Floats
 from chaosmltrain.saves import roles
 from chaosmltrain.saves.values.model import Fingerprint, Sample
@@ -31,6 +32,10 @@ class Save:
     @cached_property
     def weights(self) -> dict[str, Sample]:
         return {name: each for name, each in self.values(roles.WEIGHTS).items() if not roles.is_buffer(name)}
+
+    @property
+    def listed_weights(self) -> int:
+        return sum(roles.role_of(n) == roles.WEIGHTS and not roles.is_buffer(n) for n in self.content.tensors)
 
     def settings(self, role: roles.Role, pattern: str) -> list[float]:
         """The numbers whose names end so."""
@@ -94,8 +99,16 @@ class Crossing:
         """For a sentence."""
         start, end = self.across.start, self.across.end
         if self.counts_steps:
-            return f"from step {start.position} to {end.position}"
-        return "between two saves" if start.name == end.name else f"from {start.name} to {end.name}"
+            return f"between steps {start.position} and {end.position}"
+        return "between two saves" if start.name == end.name else f"between {start.name} and {end.name}"
+
+
+class Doubt(Part):
+    """An unknown part with a sign of loss that is too weak to fail."""
+
+
+def doubted(evidence: str) -> Part:
+    return Doubt(UNKNOWN, evidence)
 
 
 def aligned(*samples: Sample | None) -> list[Floats]:

@@ -6,13 +6,13 @@ from statistics import median
 import numpy as np
 
 from chaosmltrain.activity.messages import counted
-from chaosmltrain.checkpoint.state.crossing import Crossing, Span, aligned, cosine, quoted, rms
+from chaosmltrain.checkpoint.state.crossing import Crossing, Span, aligned, cosine, doubted, quoted, rms
 from chaosmltrain.evidence.parts import Part, Parts, kept, lost, unknown
 from chaosmltrain.logs.history import Floats
 
 # Times the usual move. A jump is sure sooner if it also turns back, as one to the first weights does.
 _DOUBTFUL, _JUMP_BACK, _JUMP_UNGUIDED, _JUMP = 2.25, 2.75, 4, 6
-_TURNS_BACK = 0.1
+_TURNS_BACK, _ANOTHER = 0.1, 0.5
 # A tensor that hardly moves is held to this share of what the others do. Its own moves may be rounding.
 _PEERS_SHARE = 0.25
 # The moves of a tensor of few elements vary more.
@@ -78,6 +78,11 @@ def _not_finite(crossing: Crossing) -> Part | None:
 def _judged(crossing: Crossing, found: list[Move]) -> Part:
     if not found:
         return unknown("The checkpoints on the two sides have no weights in common that could be read.")
+    if not any(move.across.any() for move in found):
+        return unknown(f"No tensor that was read moved {crossing.where}, so they show nothing.")
+    if thawed := [move for move in found if _has_thawed(crossing, move)]:
+        name = quoted(thawed[0].name)
+        return unknown(f"The tensor {name} began to move {crossing.where}: a later save shows if by design.")
     known = {move.name: [n for n in usual(crossing, move) if n is not None] for move in found}
     own = {name: max(sizes) for name, sizes in known.items() if sizes}
     if not any(own.values()):
@@ -101,7 +106,7 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
             f"{jumps[worst.name]:.1f} times as far as usual"
         )
         if not sure:
-            return unknown(f"{told}, which may be chance: kill so that steps are redone.")
+            return doubted(f"{told}, which may be chance: kill so that steps are redone.")
         more = f", and {counted(len(sure) - 1, 'other')} jumped too" if len(sure) > 1 else ""
         return lost("weights_not_restored", f"{told}{more}.")
     across = crossing.across
@@ -112,9 +117,19 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
     )
 
 
+def _has_thawed(crossing: Crossing, move: Move) -> bool:
+    """A layer may be unfrozen at any step. One that was not loaded has become another altogether."""
+    if move.before is None or move.before.any() or move.after is not None or not move.across.any():
+        return False
+    old, new = aligned(*(save.weights[move.name] for save in (crossing.across.start, crossing.across.end)))
+    return not old.any() or cosine(old, new) > _ANOTHER
+
+
 def _threshold(crossing: Crossing, move: Move, is_general: bool) -> float:
     if move.before is not None and move.before.any():
         return _JUMP_BACK if cosine(move.before, move.across) < _TURNS_BACK else _JUMP
+    if move.before is not None and move.after is not None and move.after.any():
+        return 2 * _JUMP  # It was unfrozen, and its first moves are its largest.
     # With only the span after it to go by, a planned drop in the rate makes every tensor seem to jump.
     is_rate_known = all(span.learning_rate is not None for span in crossing.around)
     return _JUMP_UNGUIDED if is_rate_known or not is_general else 5 * _JUMP

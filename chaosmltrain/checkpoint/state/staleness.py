@@ -2,14 +2,16 @@
 
 from statistics import median
 
-from chaosmltrain.checkpoint.state.crossing import Crossing, aligned, cosine, quoted, rms
+from chaosmltrain.checkpoint.state.crossing import Crossing, aligned, cosine, doubted, quoted, rms
 from chaosmltrain.checkpoint.state.movement import Move
-from chaosmltrain.evidence.parts import Parts, lost, unknown
+from chaosmltrain.evidence.parts import Parts, lost
 
 # Weights that only jitter around a minimum turn back by -0.5 at every save, so it takes a control.
 _BACK, _BACK_UNCHECKED, _UNDER_CONTROL = -0.3, -0.6, 0.45
 # When the rate drops, the jitter is undone once and the weights then move much less. That also looks like it.
 _SETTLED = 0.4
+# Neither of those turns them back this far: the second gives -0.71.
+_RETRACED = -0.85
 _FEWEST_ELEMENTS = 128
 
 
@@ -29,7 +31,9 @@ def check(crossing: Crossing, found: list[Move]) -> Parts:
     )
     control = _control(crossing, [move for move, _ in paths])
     if control is None or _has_settled(crossing, [move for move, _ in paths]):
-        doubt = unknown(f"{told}, as from an older checkpoint or after a drop in the learning rate.")
+        if turn < _RETRACED:
+            return {"weights": lost("weights_not_restored", f"{told}.")}
+        doubt = doubted(f"{told}, as from an older checkpoint or after a drop in the learning rate.")
         return {"weights": doubt} if turn < _BACK_UNCHECKED else {}
     if control - turn > _UNDER_CONTROL:
         return {"weights": lost("weights_not_restored", f"{told}, where {control:.2f} is usual.")}

@@ -14,7 +14,7 @@ from chaosmltrain.checkpoint.state import (
     staleness,
     trees,
 )
-from chaosmltrain.checkpoint.state.crossing import Crossing, quoted, rms
+from chaosmltrain.checkpoint.state.crossing import Crossing, Doubt, quoted, rms
 from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import KEPT, UNKNOWN, Part, Parts, unknown
 from chaosmltrain.evidence.results import CheckResult, Compared, RestartResult, TensorMove
@@ -69,7 +69,7 @@ def judge(crossing: Crossing, exact_only: bool = False) -> RestartResult:
         contents=Compared(
             resumed_from=start.name,
             next_save=end.name,
-            tensors=_listed(crossing),
+            tensors=crossing.across.start.listed_weights,
             tensors_compared=len(moves),
             share_of_files=min(start.content.listed_share, end.content.listed_share),
             needs_a_later_save=bool(moves) and not crossing.after and _is_open(table, checks),
@@ -102,8 +102,9 @@ def _set_aside(checks: dict[str, Parts], exact_only: bool) -> None:
 def _table(checks: dict[str, Parts], crossing: Crossing) -> dict[str, Part]:
     saves = (crossing.across.start, crossing.across.end)
     table = {**_UNSEEN, **parts.of_one_restart(*checks.values())}
-    if (doubt := checks["staleness"].get("weights")) and table["weights"].status == KEPT:
-        table["weights"] = doubt
+    doubts = [part for rows in checks.values() for part in rows.values() if isinstance(part, Doubt)]
+    if doubts and not table["weights"].cause:
+        table["weights"] = doubts[0]
     if problem := next(
         (f"{s.name} was not read in full: {s.content.problem}." for s in saves if s.content.problem), None
     ):
@@ -114,7 +115,7 @@ def _table(checks: dict[str, Parts], crossing: Crossing) -> dict[str, Part]:
         table["averaged_weights"] = unknown("No checkpoint holds a moving average of the weights.")
     compared, listed = (
         len(crossing.across.start.weights.keys() & crossing.across.end.weights.keys()),
-        _listed(crossing),
+        crossing.across.start.listed_weights,
     )
     files = min(save.content.listed_share for save in saves)
     if table["weights"].status == KEPT and (compared < listed or files < 1):
@@ -129,11 +130,6 @@ def _is_open(table: Parts, checks: dict[str, Parts]) -> bool:
     return _status(table) != FAIL and any(part.status == UNKNOWN for part in waiting)
 
 
-def _listed(crossing: Crossing) -> int:
-    names = crossing.across.start.content.tensors
-    return sum(roles.role_of(name) == roles.WEIGHTS and not roles.is_buffer(name) for name in names)
-
-
 def _status(table: Parts) -> Status:
     if any(part.cause for part in table.values()):
         return FAIL
@@ -143,6 +139,8 @@ def _status(table: Parts) -> Status:
 def _result(name: str, rows: Parts) -> CheckResult:
     if broken := next((part for part in rows.values() if part.cause), None):
         return CheckResult(name, FAIL, broken.cause, broken.evidence)
+    if doubt := next((part for part in rows.values() if isinstance(part, Doubt)), None):
+        return CheckResult(name, INCONCLUSIVE, None, doubt.evidence)
     shown = next((part for part in rows.values() if part.status == KEPT), None)
     return CheckResult(
         name, PASS if shown else "skipped", None, (shown or next(iter(rows.values()))).evidence

@@ -10,6 +10,7 @@ from chaosmltrain.saves.formats.leaves import MAX_LEAVES, Leaf, Tensor, Trees, U
 from chaosmltrain.saves.formats.sources import Source
 from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.saves.reading import MALFORMED, Incomplete, OverLimit, Reader
+from chaosmltrain.saves.roles import WEIGHTS, role_of
 from chaosmltrain.saves.values import slices
 from chaosmltrain.saves.values.budget import MAX_REQUESTS, Budgeted, Spent
 from chaosmltrain.saves.values.listing import sources
@@ -66,7 +67,7 @@ class _Taking:
             numbers | {name: float(each.values[0]) for name, each in samples if each.values.size == 1},
             {name: leaf[:_MAX_WORD] for name, leaf in leaves if isinstance(leaf, str)},
             {name: each for name, each in samples if each.values.size > 1},
-            frozenset(name for name, tensor in tensors.items() if tensor.size > 1),
+            frozenset(name for name, tensor in tensors.items() if _is_state(name, tensor)),
             tuple(digest for _, leaf in leaves if isinstance(leaf, Trees) for digest in leaf.digests),
             listed / len(found) if found else 0,
             next(iter(self.problems), None if self.leaves else "no file in it is of a format that is read"),
@@ -94,6 +95,12 @@ class _Taking:
         else:
             return True
         return False
+
+
+def _is_state(name: str, tensor: Tensor) -> bool:
+    """Whole numbers among the weights are masks and indices, which no training changes."""
+    is_whole = "int" in tensor.dtype or tensor.dtype == "bool"
+    return tensor.size > 1 and not (is_whole and role_of(name) == WEIGHTS)
 
 
 def _require_unchanged(checkpoint: Checkpoint, store: Store) -> None:
