@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 
 from chaosmltrain.saves import names
 from chaosmltrain.saves.folder import Folder
-from chaosmltrain.saves.formats import dcp, files, tensorflow
-from chaosmltrain.saves.formats.facts import Facts, counter, part_named
+from chaosmltrain.saves.formats import dcp, files, npy, tensorflow
+from chaosmltrain.saves.formats.facts import STEP_KEYS, Facts, counter, part_named, parts_of_tensors
 from chaosmltrain.saves.model import UNKNOWN
 from chaosmltrain.saves.reading import Incomplete
 
@@ -25,9 +25,10 @@ _NOTES = r"(meta|metadata|state|train_state|training_state|training_metadata)\.j
 def examine(folder: Folder) -> Facts:
     """The format is that of its files, "folder" if they differ, and unknown if none can be judged."""
     _require_shards(folder)
-    found = [*_bundles(folder), *_single_files(folder, _is_state)]
+    states = [name for name, entry in folder.files.items() if files.is_examined(entry.name)]
+    found = [*_bundles(folder), *_single_files(folder, states)]
     if not any("weights" in facts.holds for facts in found) and _is_a_save_of_arrays(folder):
-        found += _single_files(folder, lambda name: name.endswith(".npy"))
+        found += _arrays(folder)
     formats = {facts.format for facts in found}
     total = Facts("dcp" if "dcp" in formats else formats.pop() if len(formats) == 1 else "folder")
     for facts in found:
@@ -103,8 +104,13 @@ def _is_dcp(folder: Folder, name: str) -> bool:
         return b"torch.distributed.checkpoint" in file.head(256)
 
 
-def _is_state(name: str) -> bool:
-    return files.is_examined(name.rpartition("/")[2]) and not name.endswith(".npy")
+def _arrays(folder: Folder) -> list[Facts]:
+    arrays = sorted(folder.matching(r".*\.npy"), key=lambda name: name.removesuffix(".npy") not in STEP_KEYS)
+    is_costly = folder.is_remote and not folder.reader.full
+    examined = arrays[: npy.MOST_EXAMINED if is_costly else None]
+    rest = parts_of_tensors(name.removesuffix(".npy") for name in arrays[len(examined) :])
+    latest = max(folder.files[name].modified for name in arrays)
+    return [*_single_files(folder, examined), Facts("numpy", holds=rest, saved_at=latest)]
 
 
 def _is_a_save_of_arrays(folder: Folder) -> bool:
@@ -116,9 +122,8 @@ def _is_a_save_of_arrays(folder: Folder) -> bool:
     return any(map(_SAVE_OF_ARRAYS.search, paths))
 
 
-def _single_files(folder: Folder, is_chosen: Callable[[str], bool]) -> list[Facts]:
-    states = {name: entry for name, entry in folder.files.items() if is_chosen(name)}
-    chosen = [name for name, entry in states.items() if not names.parse(entry.name).is_temporary]
+def _single_files(folder: Folder, states: Iterable[str]) -> list[Facts]:
+    chosen = [name for name in states if not names.parse(folder.files[name].name).is_temporary]
     # One file speaks for those of the other ranks.
     speakers = set({names.shape(name): name for name in reversed(chosen)}.values())
 

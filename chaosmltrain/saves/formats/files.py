@@ -41,12 +41,16 @@ def may_hold_state(name: str) -> bool:
 
 def is_examined(name: str) -> bool:
     """Within a checkpoint. Some names say too little to make a checkpoint of a file on its own."""
-    return may_hold_state(name) or name.endswith(".npy") or bool(_BOOSTED.fullmatch(name))
+    return may_hold_state(name) or bool(_BOOSTED.fullmatch(name))
 
 
 def may_hold_values(entry: Entry) -> bool:
     is_note = entry.name.endswith(".json") and entry.size <= _MAX_NOTE_BYTES
-    return is_examined(entry.name) or (is_note and not _NO_STATE.search(entry.name))
+    return (
+        is_examined(entry.name)
+        or entry.name.endswith(".npy")
+        or (is_note and not _NO_STATE.search(entry.name))
+    )
 
 
 def leaves(reader: Reader, entry: Entry) -> Leaves:

@@ -19,6 +19,9 @@ from chaosmltrain.saves.reading import File
 
 MAGIC = b"\x93NUMPY"
 
+# Of a folder of arrays in a bucket, where each object is whole, only so many are examined.
+MOST_EXAMINED = 12
+
 _HEAD_BYTES, _MAX_SCALAR_BYTES = 1024, 136
 _HEADER = re.compile(rb"'descr': '(.\w+)',\s*'fortran_order': (True|False),\s*'shape': \(([\d, ]*)\)")
 # Deflate has no random access, so a compressed array is unpacked whole.
@@ -120,6 +123,8 @@ def _header(head: bytes) -> tuple[int, str, tuple[int, ...], bool]:
     text = 10 if head[6] == 1 else 12
     start = text + int.from_bytes(head[8:text], "little")
     found = _HEADER.search(head[:start])
+    if len(head) < min(start, _HEAD_BYTES):
+        raise ValueError("its header is cut off")
     if not found:  # Records, or times.
         return start, "other", (0,), False
     shape = tuple(map(int, re.findall(rb"\d+", found[3])))

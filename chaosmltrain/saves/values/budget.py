@@ -1,6 +1,7 @@
 """A store that stops reading once a checkpoint has cost enough."""
 
 import threading
+from contextlib import ExitStack
 
 from chaosmltrain.activity.messages import Problem
 from chaosmltrain.activity.signals import should_stop
@@ -26,6 +27,7 @@ class Budgeted:
         self._requests = self._bytes = 0
         self._blocks: dict[tuple[str, int], bytes] = {}
         self._lock = threading.Lock()
+        self._fetching: dict[tuple[str, int], threading.Lock] = {}
 
     def stat(self, path: str) -> Entry | None:
         return self._store.stat(path)
@@ -57,11 +59,17 @@ class Budgeted:
             self.charge(length)
             return self._store.read(path, start, length)
         numbers = range(start // BLOCK_BYTES, (start + length - 1) // BLOCK_BYTES + 1)
+        with ExitStack() as stack:
+            for number in numbers:  # Threads that want one block would each pay for it.
+                stack.enter_context(self._fetching.setdefault((path, number), threading.Lock()))
+            self._fetch(path, numbers)
+        offset = start % BLOCK_BYTES
+        return b"".join(self._blocks[path, number] for number in numbers)[offset : offset + length]
+
+    def _fetch(self, path: str, numbers: range) -> None:
         if missing := [number for number in numbers if (path, number) not in self._blocks]:
             first, size = missing[0], (missing[-1] - missing[0] + 1) * BLOCK_BYTES
             self.charge(size)
             data = self._store.read(path, first * BLOCK_BYTES, size)
             for at in range(0, size, BLOCK_BYTES):
                 self._blocks[path, first + at // BLOCK_BYTES] = data[at : at + BLOCK_BYTES]
-        offset = start % BLOCK_BYTES
-        return b"".join(self._blocks[path, number] for number in numbers)[offset : offset + length]
