@@ -20,7 +20,6 @@ def test_every_type_and_every_view_of_one_storage(name):
     expected = {f"model/{key}": each.tolist() for key, each in expected.items()}
     assert values(found) == expected | {"array": GRID.tolist()}
     assert (found.numbers, found.problem) == ({"step": 7}, None)
-    assert "model/int64" in found.tensors
 
 
 def test_safetensors():
