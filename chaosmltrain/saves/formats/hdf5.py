@@ -14,7 +14,7 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 _DATASPACE, _DATATYPE, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE = 0x01, 0x03, 0x08, 0x10, 0x11
 _INTEGER, _FLOAT, _OPAQUE = 0, 1, 5
 _BIG_ENDIAN, _SIGNED = 0x01, 0x08
-_MAX_DEPTH = 32
+_MAX_DEPTH, _MAX_PATH = 32, 500
 # Entries and messages. Objects may share them, which could make a small file endless.
 _MAX_RECORDS = 300_000
 
@@ -50,7 +50,7 @@ class Hdf5:
         """Those with datasets. Each is cut short once `is_enough` of its path, so `first` names go ahead."""
         visited = {self.root}
 
-        def below(path: str, group: int | None) -> Iterator[Group]:
+        def below(path: str, group: int | None, depth: int) -> Iterator[Group]:
             tensors, count = {}, None
             for node in self._nodes(group):
                 if is_enough(path):
@@ -59,13 +59,13 @@ class Hdf5:
                 for name, member in sorted(node(), key=lambda entry: first not in entry[0]):
                     if (dataset := self._dataset(member)) is not None:
                         tensors[name] = stored(self._file, *dataset)
-                    elif member not in visited and path.count("/") < _MAX_DEPTH:
+                    elif member not in visited and depth < _MAX_DEPTH and len(path) < _MAX_PATH:
                         visited.add(member)
-                        yield from below(joined(path, name), member)
+                        yield from below(joined(path, name), member, depth + 1)
             if tensors:
                 yield Group(path, tensors, count or len(tensors))
 
-        return below("", self.root)
+        return below("", self.root, 0)
 
     def _nodes(self, group: int | None) -> list[Callable[[], list[tuple[str, int]]]]:
         """Each reads a few members. After the first they are shuffled, so that some speak for all."""
