@@ -3,9 +3,9 @@ FRAMEWORKS := .venv-frameworks
 
 .PHONY: test-frameworks bench-accuracy bench-judging bench-drills
 
-$(FRAMEWORKS)/.installed:
+$(FRAMEWORKS)/.installed: tests/tiers/frameworks/requirements.txt
 	$(PYTHON) -m venv $(FRAMEWORKS)
-	$(FRAMEWORKS)/bin/pip install --quiet torch==2.13.0 'transformers>=5,<6' accelerate
+	$(FRAMEWORKS)/bin/pip install --quiet -r $<
 	touch $@
 
 test-frameworks: setup $(FRAMEWORKS)/.installed
