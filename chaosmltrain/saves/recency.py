@@ -14,10 +14,12 @@ def _compare(one: Checkpoint, other: Checkpoint) -> float:
     gap = one.modified - other.modified
     if folder != other_folder and abs(gap) > _SAME_MOMENT_SECONDS:
         return gap  # Another run's steps are not this one's.
-    for mine, theirs in ((one.epoch, other.epoch), (one.step, other.step)):
+    parsed, other_parsed = names.parse(name), names.parse(other_name)
+    # A step may count from the start of its epoch, but not where names have nothing else to tell them apart.
+    by_step = parsed.position == (one.step,) and other_parsed.position == (other.step,)
+    for mine, theirs in ((one.epoch, other.epoch), (one.step, other.step))[by_step:]:
         if mine is not None and theirs is not None and mine != theirs:
             return mine - theirs
-    parsed, other_parsed = names.parse(name), names.parse(other_name)
     if parsed.series == other_parsed.series and parsed.position != other_parsed.position:
         return 1 if parsed.position > other_parsed.position else -1
     same_moment = abs(gap) <= _SAME_MOMENT_SECONDS or (one.step is not None and one.step == other.step)

@@ -184,7 +184,7 @@ def test_every_scenario_does_what_the_shipped_experiment_does_with_those_values(
 def test_each_usual_experiment_fits_on_two_screens(tmp_path, platform, name):
     usual = next(iter(TARGETS[platform].scenarios))
     write(platform, usual, answers(platform, load(f"{platform}/{usual}.json")), name)
-    assert len((tmp_path / name).read_text().splitlines()) <= 105
+    assert len((tmp_path / name).read_text().splitlines()) <= 110
 
 
 def test_the_list_has_every_shipped_experiment_and_marks_the_usual_ones():

@@ -12,7 +12,8 @@ from chaosmltrain.logs.history import Floats
 
 # Times the usual move. A jump is sure sooner if it also turns back, as one to the first weights does.
 _DOUBTFUL, _JUMP_BACK, _JUMP_UNGUIDED, _JUMP = 2.25, 2.75, 4, 6
-_TURNS_BACK, _ANOTHER = 0.1, 0.5
+# Cosines: of a jump with the path before it, of the next move with the jump, and of two unrelated tensors.
+_TURNS_BACK, _RETURNS, _ANOTHER = 0.1, -0.6, 0.5
 # A tensor that hardly moves is held to this share of what the others do. Its own moves may be rounding.
 _PEERS_SHARE = 0.25
 # The moves of a tensor of few elements vary more.
@@ -60,7 +61,8 @@ def usual(crossing: Crossing, move: Move) -> tuple[float | None, float | None]:
 
 
 def check(crossing: Crossing, found: list[Move]) -> Parts:
-    return {"weights": _not_finite(crossing) or _judged(crossing, found)}
+    part = _not_finite(crossing) or (_judged(crossing, found) if found else None)
+    return {"weights": part} if part else {}
 
 
 def _not_finite(crossing: Crossing) -> Part | None:
@@ -76,8 +78,6 @@ def _not_finite(crossing: Crossing) -> Part | None:
 
 
 def _judged(crossing: Crossing, found: list[Move]) -> Part:
-    if not found:
-        return unknown("The checkpoints on the two sides have no weights in common that could be read.")
     if not any(move.across.any() for move in found):
         return unknown(f"No tensor that was read moved {crossing.where}, so they show nothing.")
     if thawed := [move for move in found if _has_thawed(crossing, move)]:
@@ -127,6 +127,8 @@ def _has_thawed(crossing: Crossing, move: Move) -> bool:
 
 def _threshold(crossing: Crossing, move: Move, is_general: bool) -> float:
     if move.before is not None and move.before.any():
+        if move.after is not None and cosine(move.before + move.across, move.after) < _RETURNS:
+            return _DOUBTFUL
         return _JUMP_BACK if cosine(move.before, move.across) < _TURNS_BACK else _JUMP
     if move.before is not None and move.after is not None and move.after.any():
         return 2 * _JUMP  # It was unfrozen, and its first moves are its largest.

@@ -1,72 +1,79 @@
 """Weights from an older checkpoint: across the restart they go back along the path that they had come."""
 
+from collections.abc import Sequence
 from statistics import median
 
-from chaosmltrain.checkpoint.state.crossing import Crossing, aligned, cosine, doubted, quoted, rms
+from chaosmltrain.checkpoint.state.crossing import Crossing, Save, aligned, cosine, doubted, quoted, rms
 from chaosmltrain.checkpoint.state.movement import Move
-from chaosmltrain.evidence.parts import Parts, lost
+from chaosmltrain.evidence.parts import Part, Parts, lost
 
-# Weights that only jitter around a minimum turn back by -0.5 at every save, so it takes a control.
+# Weights that only jitter around a minimum turn by a cosine of -0.5 at every save, so it takes a control.
 _BACK, _BACK_UNCHECKED, _UNDER_CONTROL = -0.3, -0.6, 0.45
-# When the rate drops, the jitter is undone once and the weights then move much less. That also looks like it.
+# When the rate drops to this share, the jitter is undone once, which gives -0.71.
 _SETTLED = 0.4
-# Neither of those turns them back this far: the second gives -0.71.
+# Neither turns them back this far.
 _RETRACED = -0.85
-_FEWEST_ELEMENTS = 128
+_FEWEST_ELEMENTS, _MOST_TENSORS = 128, 32
 
 
 def check(crossing: Crossing, found: list[Move]) -> Parts:
-    paths = [(m, m.before) for m in found if m.before is not None and len(m.before) >= _FEWEST_ELEMENTS]
-    paths = [(move, before) for move, before in paths if before.any() and move.across.any()]
-    if not paths or not crossing.before:
-        return {}
-    turns = {move.name: cosine(before, move.across) for move, before in paths}
-    turn = median(turns.values())
-    if turn > _BACK:
-        return {}
+    moved = [move for move in found if len(move.across) >= _FEWEST_ELEMENTS and move.across.any()]
+    moved = moved[:: len(moved) // _MOST_TENSORS + 1]
+    sources = [span.start for span in (crossing.before, crossing.earlier) if span]
+    findings = [part for source in sources if (part := _toward(source, crossing, moved))]
+    return {"weights": max(findings, key=lambda part: bool(part.cause))} if findings else {}
+
+
+def _turns(moved: Sequence[Move], *saves: Save) -> dict[str, float]:
+    """The cosine between each tensor's two moves through three saves."""
+    rows = {move.name: aligned(*(save.weights.get(move.name) for save in saves)) for move in moved}
+    return {
+        name: cosine(row[1] - row[0], row[2] - row[1])
+        for name, row in rows.items()
+        if row and (row[1] != row[0]).any()
+    }
+
+
+def _toward(source: Save, crossing: Crossing, moved: list[Move]) -> Part | None:
+    turns = _turns(moved, source, crossing.across.start, crossing.across.end)
+    if not turns or (turn := median(turns.values())) > _BACK:
+        return None
     sharpest = min(turns, key=turns.__getitem__)
     told = (
-        f"The weights went back toward {crossing.before.start.name} {crossing.where}: {quoted(sharpest)} "
+        f"The weights went back toward an earlier checkpoint {crossing.where}: {quoted(sharpest)} "
         f"turned by a cosine of {turns[sharpest]:.2f}, and the median tensor by {turn:.2f}"
     )
-    control = _control(crossing, [move for move, _ in paths])
-    if control is None or _has_settled(crossing, [move for move, _ in paths]):
-        if turn < _RETRACED:
-            return {"weights": lost("weights_not_restored", f"{told}.")}
-        doubt = doubted(f"{told}, as from an older checkpoint or after a drop in the learning rate.")
-        return {"weights": doubt} if turn < _BACK_UNCHECKED else {}
-    if control - turn > _UNDER_CONTROL:
-        return {"weights": lost("weights_not_restored", f"{told}, where {control:.2f} is usual.")}
-    return {}
+    control = _control(source, crossing, moved)
+    if control is not None and not _has_settled(crossing, moved):
+        is_stale = control - turn > _UNDER_CONTROL
+        return lost("weights_not_restored", f"{told}, where {control:z.2f} is usual.") if is_stale else None
+    if turn < _RETRACED:
+        return lost("weights_not_restored", f"{told}.")
+    return (
+        doubted(f"{told}, which a drop in the learning rate can do too.") if turn < _BACK_UNCHECKED else None
+    )
 
 
-def _control(crossing: Crossing, found: list[Move]) -> float | None:
-    """How the path turns at a save with no restart, or would if the job had resumed from the older one."""
-    earlier, controls = crossing.earlier, []
-    skipping = [
-        cosine(move.before + move.across, move.after)
-        for move in found
-        if move.before is not None and move.after is not None
+def _control(source: Save, crossing: Crossing, moved: list[Move]) -> float | None:
+    """How the path turns if the job did resume from `source`, or else at a save with no restart."""
+    if crossing.after and (turns := _turns(moved, source, crossing.after.start, crossing.after.end)):
+        return median(turns.values())
+    earlier = crossing.earlier
+    if earlier and (turns := _turns(moved, earlier.start, earlier.end, crossing.across.start)):
+        # Early in a training the path is straighter than it stays.
+        return min(0, median(turns.values()))
+    return None
+
+
+def _has_settled(crossing: Crossing, moved: list[Move]) -> bool:
+    """Or nothing shows that it has not."""
+    before, across, after = crossing.before, crossing.across, crossing.after
+    if before and before.learning_rate and across.learning_rate is not None:
+        rates = [rate for rate in (across.learning_rate, across.end.learning_rate) if rate is not None]
+        return min(rates) < _SETTLED * before.learning_rate
+    pace = [
+        rms(move.after) / size
+        for move in moved
+        if move.after is not None and move.before is not None and (size := rms(move.before))
     ]
-    if skipping:
-        return median(skipping)
-    for move in found if earlier else ():
-        both = (
-            aligned(earlier.start.weights.get(move.name), earlier.end.weights.get(move.name))
-            if earlier
-            else []
-        )
-        if both and move.before is not None and len(both[0]) == len(move.before):
-            controls.append(cosine(both[1] - both[0], move.before))
-    # Early in a training the path is straighter than it stays.
-    return min(0, median(controls)) if controls else None
-
-
-def _has_settled(crossing: Crossing, found: list[Move]) -> bool:
-    before, after = crossing.before, crossing.after
-    assert before
-    if before.learning_rate and crossing.across.learning_rate is not None:
-        rates = [crossing.across.learning_rate, crossing.across.end.learning_rate]
-        return min(rate for rate in rates if rate is not None) < _SETTLED * before.learning_rate
-    pace = [rms(m.after) / rms(m.before) for m in found if m.before is not None and m.after is not None]
-    return not (pace and after) or median(pace) * (before.length / after.length) ** 0.5 < _SETTLED
+    return not (pace and before and after) or median(pace) * (before.length / after.length) ** 0.5 < _SETTLED

@@ -22,7 +22,7 @@ from chaosmltrain.saves import roles
 from chaosmltrain.training.continuity.causes import HINTS
 
 _UNSEEN = {
-    "weights": unknown("The checkpoints hold no weights that could be read."),
+    "weights": unknown("The checkpoints have no weights in common that could be read."),
     "optimizer": unknown(
         "The checkpoints hold no moments that outlast an interval: kill so that steps are redone."
     ),
@@ -51,7 +51,7 @@ def judge(crossing: Crossing, exact_only: bool = False) -> RestartResult:
         "counters": counters.check(crossing),
         "moments": moments.check(crossing),
         "scaler": scaler.check(crossing),
-        "movement": movement.check(crossing, moves) if moves else {},
+        "movement": movement.check(crossing, moves),
         "staleness": staleness.check(crossing, moves),
         "average": average.check(crossing),
     }
