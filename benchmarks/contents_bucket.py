@@ -38,6 +38,8 @@ class _Bucket(BaseHTTPRequestHandler):
     def answer(self):
         url = urlsplit(self.path)
         query, found = dict(parse_qsl(url.query)), _OBJECTS.search(url.path)
+        if bucket := re.search(r"/b/([^/]+)$", url.path):  # The client asks until it gets an answer.
+            return 200, {}, {"name": bucket[1], "location": "US", "locationType": "multi-region"}
         if found and not found[1]:
             return 200, {}, self.listing(query)
         if not found or (name := unquote(found[1])) not in self.files:

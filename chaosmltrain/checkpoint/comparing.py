@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from chaosmltrain.activity.messages import Missing
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, worst
 from chaosmltrain.checkpoint import placing
 from chaosmltrain.checkpoint.placing import Placed, Restart, Sides
 from chaosmltrain.checkpoint.state import verdict
@@ -21,7 +21,7 @@ from chaosmltrain.runs.state_watch import StateWatch
 from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.training.saving import step_limit
 
-_FIRST_DEPTH, _SAVES_BEFORE, _SCANNED = 8, 3, 6
+_FIRST_DEPTH, _SAVES_BEFORE, _SCANNED = 6, 3, 6
 _NO_SAVE_YET = (
     "The resumed job has saved no checkpoint to compare: let it run, and `timeout` last, until it has."
 )
@@ -71,6 +71,13 @@ class Comparer:
         judged = (self._sides(each, True, None, exact_only=True) for each in splits)
         return next((each for each in judged if each.status == FAIL), None)
 
+    def unexplained(self) -> Verdict | None:
+        """For a log that shows no restart. One that only saved on the warning and carried on may hide it."""
+        if found := self.anywhere():
+            advice = "The log shows no restart there: if the job had one, give `restart_step`."
+            return Verdict(INCONCLUSIVE, f"{found.reason} {advice}")
+        return None
+
     def _reaching_back(self, position: int, clock: placing.Clock) -> list[Checkpoint]:
         """A folder may hold thousands, and only those back to the restart are examined."""
         depth, found = _FIRST_DEPTH, list[Checkpoint]()
@@ -79,7 +86,7 @@ class Comparer:
                 before, found = found, self.watch.stored(depth)
             except Missing:
                 return found
-            older = sum((clock(each) or 0) <= position for each in found)
+            older = len(found) - sum(each.position > position for each in clock(found))
             if older >= _SAVES_BEFORE or len(found) < depth or len(found) == len(before):
                 return found
             depth *= 4

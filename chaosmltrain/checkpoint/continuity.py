@@ -28,6 +28,8 @@ def await_verdict(wait: Wait, compare: Comparer) -> Continuity:
 
     found, trouble = wait.to_last(enough)
     restarts = compare(found, afresh=True)
+    if not (restarts or found.view.first_look):
+        return _concluded([], None, compare.unexplained())
     if not found.strikes:
         # At rest, how the log ends is for `loss_continuity` to judge.
         overdue = saving.in_hindsight(found.history, compare.steps) if restarts else None
@@ -49,7 +51,7 @@ def _concluded(
 ) -> Continuity:
     """`watched` is what the log and the saves together show of the last restart's `saving`."""
     if not restarts:
-        return Continuity(**vars(trouble), restarts=[], comeback=trouble) if trouble else _NO_RESTART
+        return Continuity(**vars(trouble), restarts=[]) if trouble else _NO_RESTART
     verdict = combined([_with_saving(each, watched if each is restarts[-1] else None) for each in restarts])
     if trouble and verdict.status != FAIL:
         verdict = replace(verdict, **vars(trouble))

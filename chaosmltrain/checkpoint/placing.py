@@ -35,19 +35,34 @@ class Sides(NamedTuple):
     is_sure: bool = True
 
 
-Clock = Callable[[Checkpoint], int | None]
+Clock = Callable[[Sequence[Checkpoint]], list[Placed]]
 
 
-def steps(checkpoint: Checkpoint) -> int | None:
-    """Keras and TensorFlow may have only the optimizer's count for a step, which falls if that is lost."""
-    stated = _parsed(checkpoint).stated_step
-    return stated if stated is not None and checkpoint.format in ("keras", "tensorflow") else checkpoint.step
+def steps(checkpoints: Sequence[Checkpoint]) -> list[Placed]:
+    """Keras and TensorFlow may have only the optimizer's count for a step, which a restart can reset."""
+    found, start, counted = list[Placed](), 0, 0
+    for each in sorted(set(checkpoints), key=lambda each: (_series(each), _parsed(each).position)):
+        step, parsed = each.step, _parsed(each)
+        if step is not None and each.format in ("keras", "tensorflow") and parsed.position:
+            follows = bool(found) and _series(found[-1].checkpoint) == _series(each)
+            start = 0 if not follows else found[-1].position if step <= counted else start
+            step, counted = start + step if parsed.stated_step is None else parsed.stated_step, step
+        if step is not None:
+            found.append(Placed(step, each))
+    return found
 
 
-def epochs(checkpoint: Checkpoint) -> int | None:
-    parsed = _parsed(checkpoint)
-    by_name = parsed.position[0] if parsed.position and parsed.step != checkpoint.step else None
-    return by_name if checkpoint.epoch is None else checkpoint.epoch
+def epochs(checkpoints: Sequence[Checkpoint]) -> list[Placed]:
+    def epoch(checkpoint: Checkpoint) -> int | None:
+        parsed = _parsed(checkpoint)
+        by_name = parsed.position[0] if parsed.position and parsed.step != checkpoint.step else None
+        return by_name if checkpoint.epoch is None else checkpoint.epoch
+
+    return [Placed(position, each) for each in checkpoints if (position := epoch(each)) is not None]
+
+
+def _series(checkpoint: Checkpoint) -> tuple[str, str]:
+    return checkpoint.folder, _parsed(checkpoint).series
 
 
 def _parsed(checkpoint: Checkpoint) -> names.Name:
@@ -57,9 +72,8 @@ def _parsed(checkpoint: Checkpoint) -> names.Name:
 def in_order(checkpoints: Sequence[Checkpoint], clock: Clock) -> list[Placed]:
     """Those of the job that saved last, one for each position."""
     jobs = defaultdict(list)
-    for each in checkpoints:
-        if (position := clock(each)) is not None:
-            jobs[names.without_launch(each.folder)].append(Placed(position, each))
+    for each in clock(checkpoints):
+        jobs[names.without_launch(each.checkpoint.folder)].append(each)
 
     def merit(each: Placed) -> tuple[bool, bool, float]:
         return (

@@ -30,7 +30,7 @@ class CheckpointWatch:
     access: Access
     layout: Layout = field(default_factory=Layout)
     recorder: Recorder = field(default_factory=Recorder)
-    _memory: dict[Any, Any] = field(default_factory=dict, repr=False)
+    memory: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
     def interval(self) -> float:
@@ -40,8 +40,8 @@ class CheckpointWatch:
         """Reads only the files that have changed since the last one."""
         from chaosmltrain.saves.catalog import survey
 
-        if len(self._memory) > _MAX_REMEMBERED_FILES:
-            self._memory = {}
+        if len(self.memory) > _MAX_REMEMBERED_FILES:
+            self.memory = {}
         return survey(
             self.path,
             self.access,
@@ -49,7 +49,7 @@ class CheckpointWatch:
             full=full,
             everything=everything,
             depth=depth,
-            memory=self._memory,
+            memory=self.memory,
         )
 
     def newest(self) -> Checkpoint | None:

@@ -84,7 +84,8 @@ class StateWatch:
     def _take(self, checkpoint: Checkpoint) -> Fingerprint:
         from chaosmltrain.saves.values.fingerprint import take
 
-        return take(checkpoint, open_store(checkpoint.path, self._watch().access))
+        watch = self._watch()
+        return take(checkpoint, open_store(checkpoint.path, watch.access), watch.memory)
 
 
 def _ends_of(stretch: list[Seen]) -> list[Seen]:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from chaosmltrain.activity.messages import Missing, Problem, logger
 from chaosmltrain.activity.signals import should_stop
+from chaosmltrain.saves.headers import Headers
 from chaosmltrain.storage.base import Entry, Store
 
 MAX_HEADER_BYTES = 100_000_000
@@ -52,6 +53,7 @@ class Reader:
         self.store, self.full = store, full
         # What was learnt of whole files, by path and version, so that a later survey need not read them.
         self.memory = {} if memory is None else memory
+        self.headers: Headers = self.memory.setdefault(Headers, Headers())
         self.checksummed: set[str] = set()
         # Off for a survey's last try, which takes a file that keeps changing as incomplete.
         self.notices_changes = True
@@ -74,6 +76,11 @@ class Reader:
                     raise Missing(f"{entry.path} changed while it was read.") from None
             raise
 
+    def fetch(self, entry: Entry, start: int, length: int) -> bytes:
+        if self.full or "://" not in entry.path:
+            return self.store.read(entry.path, start, length)
+        return self.headers.read(entry, start, length, self.store.read)
+
     def json(self, entry: Entry) -> dict[str, Any]:
         with self.open(entry) as file:
             return dict(json.loads(file.whole()).items())
@@ -92,7 +99,7 @@ class Reader:
         if should_stop():
             raise Problem("The run was interrupted.")
         self._done += count
-        if time.monotonic() - self._reported >= _REPORT_EVERY_SECONDS:
+        if self._task and time.monotonic() - self._reported >= _REPORT_EVERY_SECONDS:
             self._reported = time.monotonic()
             done, total = min(self._done, self._total) / 1e6, self._total / 1e6
             logger.info("%s: %.0f of %.0f MB", self._task, done, total)
@@ -121,7 +128,7 @@ class File:
         ahead = CHUNK_BYTES if self.reader.full else _READ_AHEAD_BYTES
         first = min(start, max(0, self.size - _READ_AHEAD_BYTES))
         wanted = min(self.size, start + max(length, ahead)) - first
-        if len(block := self.reader.store.read(self.entry.path, first, wanted)) < wanted:
+        if len(block := self.reader.fetch(self.entry, first, wanted)) < wanted:
             raise Incomplete(f"{self.name} is shorter than it was listed")
         self._blocks = [(first, block), *self._blocks[: _KEPT_BLOCKS - 1]]
         return block[start - first : start - first + length]

@@ -230,3 +230,15 @@ def test_the_newest_is_found_although_the_epoch_began_again(tmp_path):
         {f"step_{step}.pt": torch_file(step=step, epoch=epoch) for step, epoch in [(300, 5), (400, 1)]},
     )
     assert latest_checkpoint(str(tmp_path))["step"] == 400
+
+
+@pytest.mark.parametrize(("mistake", "status"), [(zero_the_moments, "inconclusive"), (setting(), "pass")])
+def test_a_restart_that_the_log_hides_still_shows(tmp_path, mistake, status):
+    where = interrupted(tmp_path, mistake)
+    second = tmp_path / "attempt-1.csv"
+    with open(tmp_path / "attempt-0.csv", "a") as log:
+        log.write(second.read_text().partition("\n")[2])
+    second.unlink()
+    assert inspect(tmp_path)["status"] == state_continuity(**where)["status"] == status
+    told = state_continuity(**where, restart_step=220)
+    assert told["cause"] == (None if status == "pass" else "optimizer_state_lost")

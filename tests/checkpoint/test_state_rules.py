@@ -157,3 +157,10 @@ def test_the_log_places_the_restart(last_before, first_after, stride, from_zero,
     saves = placing.in_order([Checkpoint(f"step-{n}", "", "torch", n, step=n) for n in STEPS], placing.steps)
     found = placing.sides(saves, placing.Restart(last_before, first_after, stride, 510, from_zero))
     assert [(each.before[-1].position, each.after[0].position) for each in found] == pairs
+
+
+def test_saves_whose_only_step_is_the_optimizers_are_ordered_by_name():
+    counts = [20, 40, 60, 20, 40]
+    saves = [Checkpoint(f"epoch_{n}.keras", "", "keras", n, step=count) for n, count in enumerate(counts, 1)]
+    placed = placing.in_order(saves, placing.steps)
+    assert placed == list(zip([20, 40, 60, 80, 100], saves, strict=True))

@@ -33,7 +33,7 @@ def check(crossing: Crossing, found: list[Move]) -> Parts:
     is_all = len(still) == len(found) >= across.start.listed_weights > 0
     if is_all or (stopped and len(still) == len(found)):
         name = quoted((stopped or still)[0].name)
-        evidence = f"No tensor moved at all {crossing.where}: {len(still)} were compared, such as {name}."
+        evidence = f"No tensor moved at all {crossing.where}, neither {name} nor any other that was read."
     elif whole := [move for move in stopped if move.is_whole or len(stopped) > 1]:
         evidence = (
             f"{counted(len(whole), 'tensor')} that moved before the restart, such as "

@@ -119,7 +119,7 @@ def _table(checks: dict[str, Parts], crossing: Crossing) -> dict[str, Part]:
     )
     files = min(save.content.listed_share for save in saves)
     if table["weights"].status == KEPT and (compared < listed or files < 1):
-        share = f" in {files:.0%} of the files" if files < 1 else ""
+        share = f" in {files:.0%} of the files" if 0 < files < 1 else ""
         seen = f" {compared:,} of the {listed:,} tensors{share} were seen."
         table["weights"] = replace(table["weights"], evidence=table["weights"].evidence + seen)
     return table

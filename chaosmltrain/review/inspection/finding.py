@@ -12,7 +12,7 @@ from chaoslib.exceptions import ActivityFailed
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.arguments import Location, Locations, checked
 from chaosmltrain.activity.messages import Missing, Problem
-from chaosmltrain.activity.results import to_json
+from chaosmltrain.activity.results import PASS, to_json
 from chaosmltrain.activity.secrets import known
 from chaosmltrain.checkpoint.comparing import Comparer
 from chaosmltrain.checkpoint.probes import latest_checkpoint, list_checkpoints
@@ -123,13 +123,15 @@ def _ends_in_error(path: str) -> bool:
 def _log(paths: list[str], folders: list[Json], options: Options) -> Json:
     run, access = current_run().context()
     places = [checked("PATH", Location, folder["path"]) for folder in folders]
-    run.recorder.contents = {
-        place: Comparer(place, run.checkpoints.states(place, access)) for place in places
-    }
+    comparers = {place: Comparer(place, run.checkpoints.states(place, access)) for place in places}
+    run.recorder.contents = {**comparers}
     try:
         judged = loss_continuity(paths, timeout=0, **options.reading, **options.judging)
     finally:
         run.recorder.contents = {}
+    if judged["status"] == PASS and not judged["restarts"]:
+        doubts = (each.unexplained() for each in comparers.values())
+        judged |= to_json(next(filter(None, doubts), {}))
     view = _watch(paths, options).view()
     return {
         "paths": paths,

@@ -11,7 +11,7 @@ from chaosmltrain.saves.reading import OverLimit
 MAX_OUTLINED_BYTES = 16_000_000
 
 # Real pickles spend several bytes on each object. One that spends fewer could fill the memory.
-_FREE_OBJECTS, _BYTES_FOR_AN_OBJECT = 200_000, 2
+_FREE_OBJECTS, _BYTES_FOR_AN_OBJECT = 200_000, 4
 _MAX_NAME = 200
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}

@@ -8,8 +8,9 @@ from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.storage.base import Entry, Store
 
 MAX_BYTES = 60_000_000
-MAX_REQUESTS = 300
 
+# Of 300, the rest is for listings. A checkpoint of hundreds of files may need more to be found whole.
+_MAX_REQUESTS, _LEAST_REQUESTS, _LEAST_BYTES = 284, 24, 4_000_000
 _MAX_LOCAL_READS = 40_000
 # A bucket charges by the request, so each fetches this much, and a small checkpoint is seen whole.
 BLOCK_BYTES = 128 << 10
@@ -20,11 +21,12 @@ class Spent(Exception):
 
 
 class Budgeted:
-    def __init__(self, store: Store, requests: int | None) -> None:
-        """`requests` is None for files of this machine."""
-        self._store, self._is_remote = store, requests is not None
-        self._most_requests = _MAX_LOCAL_READS if requests is None else requests
+    def __init__(self, store: Store, is_remote: bool) -> None:
+        self._store, self._is_remote = store, is_remote
+        self._most_requests, self._most_bytes = _MAX_REQUESTS if is_remote else _MAX_LOCAL_READS, MAX_BYTES
         self._requests = self._bytes = 0
+        # How much of the budget may be spent for now.
+        self.share = 1.0
         self._blocks: dict[tuple[str, int], bytes] = {}
         self._lock = threading.Lock()
         self._fetching: dict[tuple[str, int], threading.Lock] = {}
@@ -43,14 +45,22 @@ class Budgeted:
 
     @property
     def share_spent(self) -> float:
-        return max(self._requests / self._most_requests, self._bytes / MAX_BYTES)
+        return max(self._requests / self._most_requests, self._bytes / self._most_bytes)
+
+    def deduct(self, requests: int, size: int) -> None:
+        """What was spent on the checkpoint before."""
+        self._most_requests = max(_LEAST_REQUESTS, self._most_requests - requests)
+        self._most_bytes = max(_LEAST_BYTES, self._most_bytes - size)
 
     def charge(self, size: int) -> None:
         """For one request."""
         if should_stop():
             raise Problem("The run was interrupted.")
         with self._lock:
-            if self._requests >= self._most_requests or self._bytes + size > MAX_BYTES:
+            if (
+                max(self._requests / self._most_requests, (self._bytes + size) / self._most_bytes)
+                >= self.share
+            ):
                 raise Spent
             self._requests, self._bytes = self._requests + 1, self._bytes + size
 

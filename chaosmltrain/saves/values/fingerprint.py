@@ -2,37 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from chaosmltrain.activity.messages import Missing
-from chaosmltrain.saves.formats import files
 from chaosmltrain.saves.formats.leaves import MAX_LEAVES, Leaf, Tensor, Trees, Unreadable
 from chaosmltrain.saves.formats.sources import Source
 from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.saves.reading import MALFORMED, Incomplete, OverLimit, Reader
 from chaosmltrain.saves.roles import WEIGHTS, role_of
 from chaosmltrain.saves.values import slices
-from chaosmltrain.saves.values.budget import MAX_REQUESTS, Budgeted, Spent
+from chaosmltrain.saves.values.budget import Budgeted, Spent
 from chaosmltrain.saves.values.listing import sources
 from chaosmltrain.saves.values.model import Fingerprint, Sample
 from chaosmltrain.storage.base import Store
 
-# Listings, and the requests that find a checkpoint whole, come out of the same budget.
-_OTHER_REQUESTS, _LEAST_REQUESTS = 24, 60
 _SHARE_FOR_HEADERS = 0.45
 _MAX_WORD = 80
 _SPENT = "the budget for reading it is spent"
 
 
 def take(checkpoint: Checkpoint, store: Store, memory: dict[Any, Any] | None = None) -> Fingerprint:
-    """Raises `Missing` if the trainer replaces or removes it meanwhile. Damage only leaves things unread."""
+    """Raises `Missing` if the trainer replaces or removes it meanwhile. Damage only leaves things unread.
+
+    `memory` is that of the survey that found it, whose requests come out of the same budget.
+    """
     if any(entry.cold for entry in checkpoint.files):
         return Fingerprint(listed_share=0, problem="it is in a storage class that charges for reading")
     is_remote = "://" in checkpoint.path
-    checked = sum(files.is_examined(entry.name) for entry in checkpoint.files)
-    requests = max(_LEAST_REQUESTS, MAX_REQUESTS - _OTHER_REQUESTS - checked) if is_remote else None
-    budget = Budgeted(store, requests)
+    budget = Budgeted(store, is_remote)
     reader = Reader(budget, memory=memory)
+    budget.deduct(*reader.headers.cost(set(checkpoint.files)))
     reader.notices_changes = False
     found = _Taking(reader, budget, is_remote).fingerprint(checkpoint)
     _require_unchanged(checkpoint, store)
@@ -54,7 +54,12 @@ class _Taking:
             e.path.removeprefix(inside) if e.path.startswith(inside) else e.name: e for e in checkpoint.files
         }
         found = sources(self.reader, named)
-        listed = sum(self._try(lambda: self._list(source), source.files[0].name) for source in found)  # noqa: B023
+        listed = 0
+        for source in found:
+            listed += self._try(partial(self._list, source), source.files[0].name)
+            # A single source may need it all. Of many, some are left out, so that tensors can still be read.
+            self.budget.share = _SHARE_FOR_HEADERS
+        self.budget.share = 1
         tensors = {name: leaf for name, leaf in self.leaves.items() if isinstance(leaf, Tensor)}
 
         def read(name: str) -> None:
@@ -74,7 +79,7 @@ class _Taking:
         )
 
     def _list(self, source: Source) -> None:
-        if self.budget.share_spent > _SHARE_FOR_HEADERS or len(self.leaves) > MAX_LEAVES:
+        if len(self.leaves) > MAX_LEAVES:
             raise Spent
         self.leaves.update(source.named_leaves())
 
