@@ -11,6 +11,9 @@ from typing import Literal
 from chaosmltrain.activity.results import Verdict
 from chaosmltrain.evidence.parts import Parts
 
+# Leads the name of each check on the checkpoints' contents.
+STATE_CHECK = "state_"
+
 Numbers = Sequence[float | None]
 
 

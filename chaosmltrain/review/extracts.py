@@ -116,7 +116,15 @@ def _restart(judged: results.RestartResult) -> Restart | None:
     band = tuple(
         (step, low, high) for step, low, high in rows if not (step is None or low is None or high is None)
     )
-    return Restart(judged.last_step_before, judged.first_step_after, judged.status, judged.cause, band)
+    # What only the checkpoints show has no place on the loss's curve.
+    unseen = {c.name.startswith(results.STATE_CHECK) for c in judged.checks if c.status == FAIL} == {True}
+    return Restart(
+        judged.last_step_before,
+        judged.first_step_after,
+        judged.status,
+        None if unseen else judged.cause,
+        band,
+    )
 
 
 def checkpoints(probed: Iterable[results.Described], faults: Sequence[Json] = ()) -> tuple[Saved, ...]:

@@ -242,3 +242,10 @@ def test_a_restart_that_the_log_hides_still_shows(tmp_path, mistake, status):
     assert inspect(tmp_path)["status"] == state_continuity(**where)["status"] == status
     told = state_continuity(**where, restart_step=220)
     assert told["cause"] == (None if status == "pass" else "optimizer_state_lost")
+
+
+def test_the_loss_is_not_blamed_for_what_only_the_checkpoints_show(tmp_path):
+    interrupted(tmp_path, MISTAKES["another average"][0])
+    CliRunner().invoke(mltrain, ["inspect", str(tmp_path), "--html", str(page := tmp_path / "report.html")])
+    assert "ema_state_lost" in page.read_text()
+    assert 'class="callout"' not in page.read_text()

@@ -18,7 +18,7 @@ def check(crossing: Crossing) -> Parts:
                 across.numbers(each) or (0, 0) for each in (name.replace(_TRACKER, "scale"), name)
             )
             evidence = (
-                f"The loss scale went from {scales[0]:g} to {scales[1]:g} and {quoted(name)} from "
+                f"The loss scale went from {scales[0]:.10g} to {scales[1]:.10g} and {quoted(name)} from "
                 f"{runs[0]:g} to {runs[1]:g} {crossing.where}, which its rule does not allow."
             )
             return {"optimizer": lost("optimizer_state_lost", evidence)}

@@ -17,7 +17,7 @@ from chaosmltrain.checkpoint.state import (
 from chaosmltrain.checkpoint.state.crossing import Crossing, Doubt, quoted, rms
 from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import KEPT, UNKNOWN, Part, Parts, unknown
-from chaosmltrain.evidence.results import CheckResult, Compared, RestartResult, TensorMove
+from chaosmltrain.evidence.results import STATE_CHECK, CheckResult, Compared, RestartResult, TensorMove
 from chaosmltrain.saves import roles
 from chaosmltrain.training.continuity.causes import HINTS
 
@@ -65,7 +65,7 @@ def judge(crossing: Crossing, exact_only: bool = False) -> RestartResult:
         leading.cause,
         HINTS.get(leading.cause or ""),
         parts=table,
-        checks=[_result(name, rows) for name, rows in checks.items() if rows],
+        checks=[_result(STATE_CHECK + name, rows) for name, rows in checks.items() if rows],
         contents=Compared(
             resumed_from=start.name,
             next_save=end.name,

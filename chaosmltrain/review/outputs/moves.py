@@ -28,7 +28,7 @@ def moves_chart(report: Report) -> Moves | None:
     sizes = [size for move in moves for size in _sizes(move).values() if size]
     if not sizes:
         return None
-    scale = Scale(min(sizes) / 4, max(sizes) * 4, log=True)
+    scale = Scale(min(sizes) / 2, max(sizes) * 2, log=True)
 
     def placed(at: float) -> float:
         return round(_SCALE_FROM + at * (100 - _SCALE_FROM) / 100, 2)
@@ -41,7 +41,7 @@ def moves_chart(report: Report) -> Moves | None:
         )
         for move in moves
     ]
-    return Moves(rows, [(_ZERO_AT, "0"), *((placed(at), label) for at, label in scale.ticks(4))])
+    return Moves(rows, [(_ZERO_AT, "0"), *((placed(at), label) for at, label in scale.ticks(5))])
 
 
 def _sizes(move: TensorMove) -> dict[str, float]:
