@@ -53,7 +53,7 @@ _LIMIT = re.compile(r"warm_?up|total|max|decay|training|accum|interval|every|_pe
 
 
 def keys_of(name: str) -> list[str]:
-    return re.split(r"[/.]", name.lower())
+    return name.lower().replace(".", "/").split("/")
 
 
 @lru_cache(maxsize=1 << 16)

@@ -13,6 +13,7 @@ MAX_OUTLINED_BYTES = 16_000_000
 # Real pickles spend several bytes on each object. One that spends fewer could fill the memory.
 _FREE_OBJECTS, _BYTES_FOR_AN_OBJECT = 200_000, 4
 _MAX_NAME = 200
+_STORES, _FETCHES = {"MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"}, {"GET", "BINGET", "LONG_BINGET"}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
@@ -40,6 +41,9 @@ class Outline:
         stream.seek(start)
         try:
             for opcode, argument, position in pickletools.genops(stream):
+                if opcode.name in _FETCHES:  # Frequent, and it makes no object.
+                    self._stack.append(self._memo[argument])
+                    continue
                 self._run(opcode, argument)
                 made = len(self.nodes) + len(self._memo) + len(self._outer) + self._copied // 8
                 if made > _FREE_OBJECTS + (position or 0) // _BYTES_FOR_AN_OBJECT:
@@ -57,10 +61,8 @@ class Outline:
 
     def _run(self, opcode: pickletools.OpcodeInfo, argument: Any) -> None:
         name, stack = opcode.name, self._stack
-        if name == "MEMOIZE" or name.endswith("PUT"):
+        if name in _STORES:
             self._memo[len(self._memo) if argument is None else argument] = stack[-1]
-        elif name.endswith("GET"):
-            stack.append(self._memo[argument])
         elif name == "MARK":
             self._outer.append(stack)
             self._stack = []
@@ -111,7 +113,10 @@ class Outline:
         return list(items)
 
     def _pop(self, count: int) -> list[Any]:
-        return [self._stack.pop() for _ in range(count)][::-1]
+        if (start := len(self._stack) - count) < 0:
+            raise IndexError("the stack is empty")
+        taken, self._stack[start:] = self._stack[start:], []
+        return taken
 
     def _push(self, kind: str, items: list[Any]) -> Node:
         node = Node(kind, items)

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -28,6 +29,9 @@ _NOT_THE_TRAINERS = re.compile(
     r"args|config|cfg|hparams|hyper_param|^loops$|^callbacks$|model|state_dict|module|param|^net|^ema"
 )
 _SEARCHED_NODES = 2000
+# Walking the opcodes is most of the time that a fingerprint takes, and the survey has just done it.
+_REMEMBERED_BYTES = 500_000
+_remembered = lru_cache(maxsize=6)(Outline)
 
 
 def pickle_member(archive: Archive) -> str | None:
@@ -35,8 +39,10 @@ def pickle_member(archive: Archive) -> str | None:
 
 
 def _outline(archive: Archive, member: str) -> Outline:
-    too_long = archive.members[member].file_size > MAX_OUTLINED_BYTES
-    return Outline(archive.read(member, MAX_OUTLINED_BYTES), partial=too_long)
+    size, data = archive.members[member].file_size, archive.read(member, MAX_OUTLINED_BYTES)
+    return (
+        _remembered(data) if size <= _REMEMBERED_BYTES else Outline(data, partial=size > MAX_OUTLINED_BYTES)
+    )
 
 
 def examine_zip(archive: Archive, member: str) -> Facts:
