@@ -30,7 +30,7 @@ BUGS = {
     "stopped_saving": "save only at the end, once resumed",
     "slowed_down": "leave the loaded state where each step takes six times as long",
 }
-LATE_BUGS = {"second_restart": "save the data's position as counted since the last start"}
+LATE_BUGS = {"second_restart": "load the data's position only from a checkpoint of the first launch"}
 
 
 class Trainer:
@@ -46,7 +46,7 @@ class Trainer:
         self.step = 0
         self.schedule_step = 0
         self.loss_scale = 1.0
-        self.uncounted_batches = 0
+        self.launches = 1
         self.save_every: int = options.save_every
         self.step_seconds: float = options.step_seconds
         self.warned = False
@@ -65,7 +65,8 @@ class Trainer:
             "step": self.step,
             "scheduler.step": self.schedule_step,
             "optimizer.updates": self.optimizer.updates,
-            "loader.served": self.loader.served - self.uncounted_batches,
+            "loader.served": self.loader.served,
+            "launches": self.launches,
         }
         in_place = self.options.save_mode == "in-place"
         checkpoints.save(self.folder, tensors, counters, in_place, self.options.save_seconds)
@@ -100,9 +101,8 @@ class Trainer:
         for name in self.weights:
             if self.bug != "weights_not_restored":
                 self.weights[name] = tensors[f"model.{name}"]
-            self.average[name] = tensors[
-                f"{'model' if self.bug == 'ema_state_lost' else 'ema'}.{name}"
-            ].copy()
+            average = None if self.bug == "ema_state_lost" else tensors.get(f"ema.{name}")
+            self.average[name] = tensors[f"model.{name}"].copy() if average is None else average
             if self.bug != "optimizer_state_lost":
                 self.optimizer.mean[name] = tensors[f"optimizer.{mean}.{name}"]
                 self.optimizer.square[name] = tensors[f"optimizer.{square}.{name}"]
@@ -110,7 +110,8 @@ class Trainer:
         self.step = counters["step"] * (MICRO_BATCHES if self.bug == "steps_skipped" else 1)
         if self.bug != "lr_schedule_reset":
             self.schedule_step = counters["scheduler.step"]
-        if self.bug != "data_replayed":
+        self.launches = counters.get("launches", 1) + 1
+        if self.bug != "data_replayed" and not (self.bug == "second_restart" and self.launches > 2):
             self.loader.served = counters["loader.served"]
         if self.bug == "loss_shifted":
             self.loss_scale /= MICRO_BATCHES
@@ -118,8 +119,6 @@ class Trainer:
             self.save_every = self.options.steps
         if self.bug == "slowed_down":
             self.step_seconds *= 6
-        if self.bug == "second_restart":
-            self.uncounted_batches = self.loader.served
 
     def claim_folder(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ _FRESH = within(_SAVED, "checkpoint_fresh", max_age="2m", must_hold=_STATE)
 _WARNED = varied(_SAVED, "checkpoint-is-saved-on-warning")
 _NEXT_SAVE = varied(_SAVED, "wait-for-a-new-checkpoint", next_save=True, timeout="2m")
 _DAMAGE = step("damage-the-checkpoint", "checkpoint.actions.damage_checkpoint", path=_SAVES, mode="${damage}")
-_CONTENTS = step("state-carries-on", "checkpoint.probes.state_continuity", "timeout", path=_SAVES)
+_CONTENTS = steps.comparing(_SAVES, "timeout")
 _RESUMED = [_LOSS, _RECOVERY, _FRESH, _CONTENTS]
 
 

@@ -34,6 +34,12 @@ def within(probe: Step, budget: str, **limits: Any) -> Step:
     return {**probe, "tolerance": step(budget.replace("_", "-"), f"tolerances.{budget}", **limits)}
 
 
+def comparing(path: str, variables: str) -> Step:
+    """`loss_continuity` answers for the weights, so an unread format or a distant save stops no run."""
+    probe = step("state-carries-on", "checkpoint.probes.state_continuity", variables, path=path)
+    return {**probe, "tolerance": ["pass", "inconclusive"]}
+
+
 def three_times(wait_for_save: Step, judge: Step, *strike: Step) -> list[Step]:
     """Each resume is judged, and has saved, before the next strike. The hypothesis judges the last."""
     rounds = [[*strike, judge], [wait_for_save, *strike, judge], [wait_for_save, *strike]]
@@ -46,9 +52,5 @@ LOSS = step("loss-continues", "training.probes.loss_continuity", LOG)
 RECOVERY = step("training-recovers", "training.probes.recovery", LOG)
 CHECKPOINT = step("checkpoint-is-complete", "checkpoint.probes.latest_checkpoint", LOG, path="${checkpoints}")
 FRESH = within(varied(CHECKPOINT, "checkpoint-is-fresh"), "checkpoint_fresh", max_age="${max_checkpoint_age}")
-# `loss_continuity` answers for the weights, so an unread format or a distant save stops no run.
-STATE = {
-    **step("state-carries-on", "checkpoint.probes.state_continuity", LOG, path="${checkpoints}"),
-    "tolerance": ["pass", "inconclusive"],
-}
+STATE = comparing("${checkpoints}", LOG)
 UNDO = step("undo-faults", "faults.actions.undo_faults")

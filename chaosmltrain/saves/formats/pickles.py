@@ -35,7 +35,7 @@ class Outline:
         self.nodes: list[Node] = []
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
+        self._memo: dict[Any, Any] = {}
         self._copied = 0
         stream = io.BytesIO(data)
         stream.seek(start)
