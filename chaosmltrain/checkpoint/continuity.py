@@ -70,4 +70,4 @@ def _with_saving(restart: RestartResult, watched: Part | None) -> RestartResult:
         return restart
     if part.cause:
         return replace(restart, status=FAIL, reason=part.evidence, cause=part.cause, hint=HINTS[part.cause])
-    return replace(restart, status=INCONCLUSIVE, reason=part.evidence if watched else restart.reason)
+    return replace(restart, status=INCONCLUSIVE)

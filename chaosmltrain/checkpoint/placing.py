@@ -1,13 +1,14 @@
 """Which checkpoints lie on the two sides of a restart. Only their names, counters and times are used."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from posixpath import split
 from typing import NamedTuple
 
 from chaosmltrain.saves import names
 from chaosmltrain.saves.model import Checkpoint
+from chaosmltrain.saves.recency import SAME_MOMENT_SECONDS
 
 
 class Placed(NamedTuple):
@@ -33,6 +34,11 @@ class Sides(NamedTuple):
     after: Sequence[Placed]
     # False if the restart may lie elsewhere than between the two. What is lost there is still lost.
     is_sure: bool = True
+    # Another restart follows each of these positions. A span with one in it does not show what is usual.
+    breaks: tuple[int, ...] = ()
+
+
+Pair = tuple[Placed, Placed]
 
 
 Clock = Callable[[Sequence[Checkpoint]], list[Placed]]
@@ -55,7 +61,8 @@ def steps(checkpoints: Sequence[Checkpoint]) -> list[Placed]:
 def epochs(checkpoints: Sequence[Checkpoint]) -> list[Placed]:
     def epoch(checkpoint: Checkpoint) -> int | None:
         parsed = _parsed(checkpoint)
-        by_name = parsed.position[0] if parsed.position and parsed.step != checkpoint.step else None
+        names_its_step = parsed.step is not None and parsed.step == checkpoint.step
+        by_name = parsed.position[0] if parsed.position and not names_its_step else None
         return by_name if checkpoint.epoch is None else checkpoint.epoch
 
     return [Placed(position, each) for each in checkpoints if (position := epoch(each)) is not None]
@@ -83,9 +90,12 @@ def in_order(checkpoints: Sequence[Checkpoint], clock: Clock) -> list[Placed]:
         )
 
     job = max(jobs.values(), key=lambda found: (len(found) > 1, max(map(merit, found))), default=[])
-    return sorted(
-        {each.position: each for each in sorted(job, key=merit)}.values(), key=lambda each: each.position
-    )
+    by_position, found = {each.position: each for each in sorted(job, key=merit)}, list[Placed]()
+    for _, each in sorted(by_position.items()):
+        # One that is older than a save before it was left by an earlier run.
+        if not found or each.checkpoint.modified > found[-1].checkpoint.modified - SAME_MOMENT_SECONDS:
+            found.append(each)
+    return found
 
 
 def sides(saves: Sequence[Placed], restart: Restart) -> list[Sides]:
@@ -123,3 +133,28 @@ def _around(saves: Sequence[Placed], older: Sequence[Placed], restart: Restart, 
 
 def _kind(each: Placed) -> tuple[bool, str]:
     return "optimizer" in each.checkpoint.holds, _parsed(each.checkpoint).series
+
+
+def spans(sides: Sides) -> tuple[Pair, Pair | None, Pair | None, Pair | None]:
+    """The one across the restart, the nearest undisturbed ones before and after it, and one before those."""
+    across = sides.before[-1], sides.after[0]
+
+    def nearest(pairs: Iterable[Pair]) -> Pair | None:
+        clean = (
+            pair
+            for pair in pairs
+            if not any(pair[0].position <= at < pair[1].position for at in sides.breaks)
+        )
+        return next(clean, None)
+
+    def up_to(limit: Placed) -> Pair | None:
+        """A save on the warning may come a moment after another, and so short a span shows nothing."""
+        saves, least = (
+            sides.before[: sides.before.index(limit) + 1],
+            (across[1].position - across[0].position) / 2,
+        )
+        pairs = [(start, end) for at, end in enumerate(saves) for start in saves[max(0, at - 3) : at]][::-1]
+        return nearest(p for p in pairs if p[1].position - p[0].position >= least) or nearest(pairs)
+
+    before = up_to(across[0])
+    return across, before, nearest(pairwise(sides.after)), before and up_to(before[0])

@@ -6,13 +6,13 @@ from chaosmltrain.saves import names
 from chaosmltrain.saves.model import Checkpoint
 
 # Files that were written this close together say nothing by their order.
-_SAME_MOMENT_SECONDS = 2.0
+SAME_MOMENT_SECONDS = 2.0
 
 
 def _compare(one: Checkpoint, other: Checkpoint) -> float:
     (folder, _, name), (other_folder, _, other_name) = one.name.rpartition("/"), other.name.rpartition("/")
     gap = one.modified - other.modified
-    if folder != other_folder and abs(gap) > _SAME_MOMENT_SECONDS:
+    if folder != other_folder and abs(gap) > SAME_MOMENT_SECONDS:
         return gap  # Another run's steps are not this one's.
     parsed, other_parsed = names.parse(name), names.parse(other_name)
     # A step may count from the start of its epoch, but not where names have nothing else to tell them apart.
@@ -22,7 +22,7 @@ def _compare(one: Checkpoint, other: Checkpoint) -> float:
             return mine - theirs
     if parsed.series == other_parsed.series and parsed.position != other_parsed.position:
         return 1 if parsed.position > other_parsed.position else -1
-    same_moment = abs(gap) <= _SAME_MOMENT_SECONDS or (one.step is not None and one.step == other.step)
+    same_moment = abs(gap) <= SAME_MOMENT_SECONDS or (one.step is not None and one.step == other.step)
     if one.problem or other.problem:
         return (same_moment and bool(one.problem) - bool(other.problem)) or gap
     # An export of the weights, or a copy called `last`, does not displace the checkpoint that it came from.

@@ -96,8 +96,13 @@ def is_counter(name: str) -> bool:
 
 
 def is_buffer(name: str) -> bool:
-    """Statistics that a forward pass updates, with no help from the optimizer."""
-    return bool(re.search(r"running_|moving_|batch_stats|non_trainable", name))
+    """What changes without the optimizer: statistics, a spectral norm's vectors, a periodic copy."""
+    return bool(
+        re.search(
+            r"running_|moving_|batch_stats|non_trainable|weight_u$|\._[uv]$|(^|[/._])target([/.]|_(net|q|crit|act|model))",
+            name,
+        )
+    )
 
 
 def held(tensors: Iterable[str], numbers: Iterable[str] = ()) -> set[str]:

@@ -145,7 +145,7 @@ def test_the_contents_do_not_answer_for_what_follows_them(tmp_path):
 @pytest.mark.parametrize(
     ("removed", "words"),
     [
-        ([250, 300], "newer than the restart"),
+        ([250, 300], "has saved no checkpoint"),
         ([50, 100, 150, 200, 220], "from before the restart"),
         ([50, 100, 150, 200, 300], "a third"),
         ([220], "resumed from is gone"),
@@ -249,3 +249,34 @@ def test_the_loss_is_not_blamed_for_what_only_the_checkpoints_show(tmp_path):
     CliRunner().invoke(mltrain, ["inspect", str(tmp_path), "--html", str(page := tmp_path / "report.html")])
     assert "ema_state_lost" in page.read_text()
     assert 'class="callout"' not in page.read_text()
+
+
+def test_a_second_restart_does_not_make_the_first_ones_mistake_usual(tmp_path):
+    def twice(job):
+        zero_the_moments(job)
+        job.train(250, tmp_path / "checkpoints")
+        (tmp_path / "attempt-0b.csv").write_text("\n".join(["step,loss", *job.rows, ""]))
+        job.rows = []
+        zero_the_moments(job)
+
+    where = interrupted(tmp_path, twice)
+    logs = [str(tmp_path / f"attempt-{name}.csv") for name in ("0", "0b", "1")]
+    restarts = state_continuity(where["path"], logs)["restarts"]
+    assert [each["cause"] for each in restarts] == ["optimizer_state_lost"] * 2
+
+
+def test_a_restart_step_that_counts_from_zero_finds_its_checkpoint(tmp_path):
+    path = interrupted(tmp_path, zero_the_moments)["path"]
+    assert state_continuity(path, restart_step=219)["cause"] == "optimizer_state_lost"
+
+
+def test_checkpoints_that_count_only_epochs_are_searched(tmp_path):
+    where = interrupted(tmp_path, MISTAKES["new optimizer"][0], at=200, until=600)
+    for file in list(Path(where["path"]).iterdir()):
+        epoch = int(file.stem.removeprefix("step-")) // 50
+        file.with_name(f"epoch_{epoch}.safetensors").write_bytes(
+            file.read_bytes().replace(b'"step"', b'"spot"', 1)
+        )
+        file.unlink()
+    assert state_continuity(**where)["cause"] == "optimizer_state_lost"
+    assert state_continuity(where["path"], restart_step=4)["cause"] == "optimizer_state_lost"

@@ -42,6 +42,7 @@ def judged(numbers=None, tensors=None, words=None, holds=(), format="torch"):
         ({"opt/mini_step": (8, 12, 0, 4)}, None),
         ({"scheduler/last_epoch": (4, 6, 8, 10)}, None),
         ({"scheduler/last_epoch": (4, 6, 2, 4)}, "lr_schedule_reset"),
+        ({"scheduler/num_bad_epochs": (2, 5, 0, 3)}, None),
         ({"scheduler/warmup_steps": 100, "scheduler/T_max": 300}, None),
         ({"scheduler/_schedulers/0/last_epoch": (200, 300, 300, 300)}, None),
         ({"scheduler/last_epoch": (200, 300, 100, 200), "opt/lr": (0.8, 0.7, 0.6, 0.5)}, None),
@@ -164,3 +165,49 @@ def test_saves_whose_only_step_is_the_optimizers_are_ordered_by_name():
     saves = [Checkpoint(f"epoch_{n}.keras", "", "keras", n, step=count) for n, count in enumerate(counts, 1)]
     placed = placing.in_order(saves, placing.steps)
     assert placed == list(zip([20, 40, 60, 80, 100], saves, strict=True))
+
+
+def test_a_rate_that_rises_at_the_restart_is_not_shown_to_carry_on():
+    result = judged({"scheduler/last_epoch": STEPS, "opt/lr": (0.5, 0.4, 0.9, 0.8)})
+    assert (result.cause, result.parts["schedule"].status) == (None, "unknown")
+
+
+def walk(*moves):
+    """A tensor's values at the four saves."""
+    return tuple(np.cumsum([np.ones(256), *moves], axis=0))
+
+
+def noise(seed, size=0.01):
+    return np.random.default_rng(seed).normal(0, size, 256)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("net/0.weight_v", "weights_not_restored"),
+        ("net/0.parametrizations.weight.0._u", None),
+        ("target_net/0.weight", None),
+    ],
+)
+def test_only_what_the_optimizer_trains_can_jump(name, cause):
+    tensors = {"net/0.bias": walk(*map(noise, (1, 2, 3))), name: walk(noise(4), noise(5, 1), noise(6))}
+    assert judged(tensors=tensors).cause == cause
+
+
+@pytest.mark.parametrize(("optimizers", "cause"), [("g", "weights_not_restored"), ("gd", None)])
+def test_rival_models_may_swing_back(optimizers, cause):
+    rates = {f"opt_{name}/param_groups/0/lr": 0.1 for name in optimizers}
+    assert judged(rates, {"net/w": walk(noise(1), noise(2) - noise(1), noise(3))}).cause == cause
+
+
+def test_an_average_that_begins_after_the_restart_was_not_lost():
+    weights = walk(*map(noise, (1, 2, 3)))
+    average = (weights[0], weights[0], (weights[1] + weights[2]) / 2, sum(weights[1:]) / 3)
+    result = judged({"swa/n_averaged": (0, 0, 100, 200)}, {"net/w": weights, "swa/w": average})
+    assert (result.cause, result.parts["averaged_weights"].status) == (None, "unknown")
+
+
+def test_saves_that_an_earlier_run_left_are_passed_over():
+    times = {40: 1, 50: 100, 80: 2, 100: 200, 120: 3, 150: 300}
+    saves = [Checkpoint(f"step-{n}", "", "torch", time, step=n) for n, time in times.items()]
+    assert [each.position for each in placing.in_order(saves, placing.steps)] == [40, 50, 100, 150]

@@ -32,6 +32,8 @@ class _Fit(NamedTuple):
 
 def check(crossing: Crossing) -> Parts:
     across, pairs = crossing.across, _twins(crossing.across.start)
+    if _has_yet_to_begin(crossing):
+        return {"averaged_weights": unknown("The moving average had not begun when the job was stopped.")}
     if not pairs or not (fit := _fit(across, pairs)):
         return {}
     name = quoted(next(iter(pairs)))
@@ -53,6 +55,16 @@ def check(crossing: Crossing) -> Parts:
     if min(shares) >= _MEMORY and fit.share > _CARRIED * min(shares):
         return {"averaged_weights": kept(f"{told}, where {min(shares):.2f} is usual.")}
     return {"averaged_weights": unknown(f"{told}, and usually {min(shares):.2f}: too little to tell by.")}
+
+
+def _has_yet_to_begin(crossing: Crossing) -> bool:
+    start, before = crossing.across.start, crossing.before
+    counts = [n for name, n in start.content.numbers_of(roles.AVERAGE).items() if name.endswith("n_averaged")]
+    if 0 in counts or not before:
+        return 0 in counts
+    old, new = before.start.values(roles.AVERAGE), before.end.values(roles.AVERAGE)
+    rows = [both for name in old if (both := aligned(old[name], new.get(name)))]
+    return bool(rows) and all((first == last).all() for first, last in rows)
 
 
 def _twins(save: Save) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """A number that grew in step with the training must go on growing at its own rate."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from chaosmltrain.checkpoint.state.crossing import Crossing, quoted
 from chaosmltrain.evidence import parts
-from chaosmltrain.evidence.parts import Part, Parts, kept, lost
+from chaosmltrain.evidence.parts import Part, Parts, kept, lost, unknown
 from chaosmltrain.saves import roles
 
 _CAUSES: dict[roles.Role, str] = {
@@ -23,8 +24,8 @@ _TOTALS = re.compile(
 )
 # A job's own tallies, which a resume may restore while the loader begins again.
 _TALLY = re.compile(r"(^|[/.])(epochs?|\w+_seen|seen_\w+)$")
-# One stage of a chained schedule starts and stops counting by design.
-_STAGE = re.compile(r"_schedulers/\d+/.*_schedulers/|(^|/)_schedulers/|param_groups/\d+/params/")
+# These start, stop or begin again by design: a stage of a chained schedule, and the patience on a plateau.
+_STAGE = re.compile(r"(^|/)_schedulers/|bad_|cooldown|patience|wait|cycle")
 # Overflows skip updates, and a step may be counted twice.
 _SLACK_SHARE, _SLACK_STEPS = 0.25, 2
 _SAME_SLOPE = 0.25
@@ -106,6 +107,9 @@ def check(crossing: Crossing) -> Parts:
         if broken := _broken(role, found, crossing):
             harmless = role == roles.LOADER and _has_new_seed(crossing)
             rows[parts.part_lost_by(cause)] = lost(None if harmless else cause, broken.told())
+        elif role == roles.SCHEDULER and _rate_rose(crossing):
+            told = f"The learning rate had been falling, and rose {crossing.where}"
+            rows["schedule"] = unknown(f"{told}, as at a reset or a warm restart: log it.")
         elif shown := _kept(role, found):
             rows[parts.part_lost_by(cause)] = shown
     return rows
@@ -175,9 +179,20 @@ def _has_new_seed(crossing: Crossing) -> bool:
 
 def _rate_carries_on(crossing: Crossing) -> bool:
     """Some trainers build a new scheduler, and shift it by the restored step."""
-    slopes = []
-    for span in (crossing.before, crossing.across):
-        if not span or span.start.learning_rate is None or span.end.learning_rate is None:
-            return False
-        slopes.append((span.end.learning_rate - span.start.learning_rate) / span.length)
-    return slopes[0] < 0 and abs(slopes[1] / slopes[0] - 1) < _SAME_SLOPE
+    before, across = _slopes(crossing)
+    return before < 0 and abs(across / before - 1) < _SAME_SLOPE
+
+
+def _rate_rose(crossing: Crossing) -> bool:
+    before, across = _slopes(crossing)
+    return before < 0 < across
+
+
+def _slopes(crossing: Crossing) -> list[float]:
+    """Of the saved learning rate, before the restart and across it. NaN where there is none."""
+    return [
+        (span.end.learning_rate - span.start.learning_rate) / span.length
+        if span and span.start.learning_rate is not None and span.end.learning_rate is not None
+        else math.nan
+        for span in (crossing.before, crossing.across)
+    ]

@@ -1,7 +1,7 @@
 """The checkpoints around one restart."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,11 +31,12 @@ class Save:
 
     @cached_property
     def weights(self) -> dict[str, Sample]:
-        return {name: each for name, each in self.values(roles.WEIGHTS).items() if not roles.is_buffer(name)}
+        found = self.values(roles.WEIGHTS)
+        return {name: found[name] for name in _trained(found)}
 
     @property
     def listed_weights(self) -> int:
-        return sum(roles.role_of(n) == roles.WEIGHTS and not roles.is_buffer(n) for n in self.content.tensors)
+        return len(_trained({name for name in self.content.tensors if roles.role_of(name) == roles.WEIGHTS}))
 
     def settings(self, role: roles.Role, pattern: str) -> list[float]:
         """The numbers whose names end so."""
@@ -109,6 +110,15 @@ class Doubt(Part):
 
 def doubted(evidence: str) -> Part:
     return Doubt(UNKNOWN, evidence)
+
+
+def _trained(names: Collection[str]) -> list[str]:
+    """`weight_v` is a parameter of a weight norm, but beside `weight_u` a buffer of a spectral norm."""
+    return [
+        name
+        for name in names
+        if not (roles.is_buffer(name) or (name.endswith("_v") and f"{name[:-1]}u" in names))
+    ]
 
 
 def aligned(*samples: Sample | None) -> list[Floats]:

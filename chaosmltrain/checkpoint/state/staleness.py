@@ -43,6 +43,12 @@ def _toward(source: Save, crossing: Crossing, moved: list[Move]) -> Part | None:
         f"The weights went back toward an earlier checkpoint {crossing.where}: {quoted(sharpest)} "
         f"turned by a cosine of {turns[sharpest]:.2f}, and the median tensor by {turn:.2f}"
     )
+    if (
+        len({name.partition("param_groups")[0] for name in source.content.numbers if "param_groups" in name})
+        > 1
+    ):
+        # Models that are trained against each other swing to and fro.
+        return doubted(f"{told}, which rival optimizers can do too.") if turn < _RETRACED else None
     control = _control(source, crossing, moved)
     if control is not None and not _has_settled(crossing, moved):
         is_stale = control - turn > _UNDER_CONTROL
