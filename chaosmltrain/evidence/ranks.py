@@ -71,9 +71,8 @@ def _restarted_instead(view: LogView, fault: Fault, others: list[int]) -> list[i
         is_new = log.history.starts[-1] >= log.points_at(fault.struck_at) > 0
         return len(log.history.attempts[-1]) if is_new else 0
 
-    if (job := _job_since(view, fault)) and job.workers:
-        logged = [n for n in others if view.ranks[n].points_at(fault.struck_at)]
-        return [n for n in logged if not _spares(job, n)] if _spares(job, view.rank) else []
+    if (job := _job_since(view, fault)) and _spares(job, view.rank):
+        return [n for n in others if view.ranks[n].points_at(fault.struck_at) and not _spares(job, n)]
     if points_of_new_attempt(view):
         return []
     return [n for n in others if points_of_new_attempt(view.ranks[n]) > POINTS_AHEAD]

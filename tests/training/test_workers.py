@@ -109,7 +109,8 @@ def test_a_job_of_one_worker_has_no_such_part(monkeypatch):
     assert outcome(job.verdict()) == ("pass", "absent")
 
 
-# Words: "quiet" ranks leave the loss to rank 0, and "tied" ones meet at each step. The rest befall rank 1.
+# Words: "quiet" ranks leave the loss to rank 0, and "tied" ones meet at each step. Rank 0 "trails".
+# The rest befall rank 1.
 TRAINER = """
 import os, random, socket, sys, time
 rank, words = int(os.environ["RANK"]), sys.argv[1:]
@@ -120,6 +121,8 @@ if "tied" in words:
     peer = socket.create_server(address).accept()[0] if rank == 0 else socket.socket()
     while rank and peer.connect_ex(address):
         time.sleep(0.02)
+if not rank and "trails" in words:
+    time.sleep(0.5)
 if rank and resumed:
     "hangs" in words and time.sleep(600)
     "exits" in words and sys.exit(0)
@@ -145,6 +148,7 @@ LAUNCHER = "RANK=0 {0} & first=$!; RANK=1 {0} || exit 1; wait $first"
         ("hangs", "together", ("stalled", "lost")),
         ("exits", "together", ("not_restarted", "lost")),
         ("exits", "launcher", ("not_restarted", "lost")),
+        ("exits trails", "launcher", ("not_restarted", "lost")),
         ("quiet tied hangs", "together", ("inconclusive", "unknown")),
     ],
 )
