@@ -18,7 +18,7 @@ def judged(numbers=None, tensors=None, words=None, holds=(), format="torch"):
 
     def save(at):
         samples = {
-            name: Sample(row[at].shape, "float32", row[at].astype("f4"))
+            name: Sample(row[at].shape, "float32", row[at].astype("f4").ravel())
             for name, row in (tensors or {}).items()
         }
         own = {
@@ -174,7 +174,7 @@ def test_a_rate_that_rises_at_the_restart_is_not_shown_to_carry_on():
 
 def walk(*moves):
     """A tensor's values at the four saves."""
-    return tuple(np.cumsum([np.ones(256), *moves], axis=0))
+    return tuple(np.cumsum([np.ones(256), *moves], axis=0).reshape(-1, 16, 16))
 
 
 def noise(seed, size=0.01):
@@ -211,3 +211,13 @@ def test_saves_that_an_earlier_run_left_are_passed_over():
     times = {40: 1, 50: 100, 80: 2, 100: 200, 120: 3, 150: 300}
     saves = [Checkpoint(f"step-{n}", "", "torch", time, step=n) for n, time in times.items()]
     assert [each.position for each in placing.in_order(saves, placing.steps)] == [40, 50, 100, 150]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_jitter_of_a_small_converged_model_is_no_fault(seed):
+    draw = np.random.default_rng(seed)
+    minimum, outputs = draw.normal(size=(8, 32)), draw.normal(size=32)
+    for _ in range(40):
+        saves = tuple(minimum + 0.01 * np.outer(draw.normal(size=8), outputs) for _ in STEPS)
+        result = judged({"opt/lr": 0.1}, {"net/w": saves})
+        assert result.status == "pass", result.reason

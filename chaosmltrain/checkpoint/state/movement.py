@@ -1,5 +1,6 @@
 """How far each tensor moved across the restart, against how far it moved around it."""
 
+import math
 from dataclasses import dataclass
 from statistics import median
 
@@ -17,7 +18,10 @@ _TURNS_BACK, _RETURNS, _ANOTHER = 0.1, -0.6, 0.5
 # A tensor that hardly moves is held to this share of what the others do. Its own moves may be rounding.
 _PEERS_SHARE = 0.25
 # The moves of a tensor of few elements vary more.
-_FEW_ELEMENTS = 16
+_FEW_ELEMENTS = 8
+# So does the jitter of a converged model: slight for the spread of its values, and in few directions.
+_SLIGHT, _FEW_DIRECTIONS = 0.2, 16
+_WIDEST = 512
 # So many intervals into the training, its first weights are far enough away to show.
 _INTERVALS_TO_SHOW = 2.5
 
@@ -25,11 +29,29 @@ _INTERVALS_TO_SHOW = 2.5
 @dataclass(frozen=True)
 class Move:
     name: str
+    shape: tuple[int, ...]
     is_whole: bool
     # Each is the change of its sampled elements over a span.
     across: Floats
     before: Floats | None
     after: Floats | None
+
+    @property
+    def directions(self) -> float:
+        """In about how many it moves: those among its rows, times those among its columns."""
+        width = min(math.prod(self.shape[1:]), _WIDEST, len(self.across))
+        changes = [
+            each / rms(each)
+            for each in (self.before, self.across, self.after)
+            if each is not None and rms(each)
+        ]
+        tables = [each[: len(each) // width * width].reshape(-1, width) for each in changes]
+        return _spread(np.hstack(tables)) * _spread(np.vstack(tables))
+
+
+def _spread(table: Floats) -> float:
+    energies = np.linalg.svd(table, compute_uv=False) ** 2
+    return float(energies.sum() ** 2 / (energies @ energies)) if energies.any() else 1
 
 
 def moves(crossing: Crossing) -> list[Move]:
@@ -41,7 +63,7 @@ def moves(crossing: Crossing) -> list[Move]:
     for name, sample in crossing.across.start.weights.items():
         if (across := change(crossing.across, name, 0)) is not None:
             around = (change(span, name, len(across)) for span in (crossing.before, crossing.after))
-            found.append(Move(name, sample.is_whole, across, *around))
+            found.append(Move(name, sample.shape, sample.is_whole, across, *around))
     return found
 
 
@@ -96,7 +118,7 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
         for move in found
         if move.name in own
     }
-    excess = {m.name: jumps[m.name] / (1 + _FEW_ELEMENTS / len(m.across) / 2) for m in found if m.name in own}
+    excess = {m.name: _excess(crossing, m, jumps[m.name]) for m in found if m.name in own}
     is_general = median(excess.values()) > _DOUBTFUL
     suspects = sorted((m for m in found if excess.get(m.name, 0) > _DOUBTFUL), key=lambda m: -excess[m.name])
     sure = [m for m in suspects if excess[m.name] > _threshold(crossing, m, is_general)]
@@ -115,6 +137,15 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
     return kept(
         f"No tensor moved more than {max(jumps.values()):.1f} times as far as usual {crossing.where}."
     )
+
+
+def _excess(crossing: Crossing, move: Move, jump: float) -> float:
+    jump /= 1 + _FEW_ELEMENTS / len(move.across)
+    if jump <= _DOUBTFUL:
+        return jump
+    spread = float(aligned(crossing.across.start.weights[move.name])[0].std())
+    may_be_jitter = rms(move.across) < _SLIGHT * spread and move.directions < _FEW_DIRECTIONS
+    return jump / 2 if may_be_jitter else jump
 
 
 def _has_thawed(crossing: Crossing, move: Move) -> bool:

@@ -1,5 +1,6 @@
 """Weights from an older checkpoint: across the restart they go back along the path that they had come."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
@@ -13,11 +14,13 @@ _BACK, _BACK_UNCHECKED, _UNDER_CONTROL = -0.3, -0.6, 0.45
 _SETTLED = 0.4
 # Neither turns them back this far.
 _RETRACED = -0.85
+# A small model that has converged moves in few directions, where any turn may be chance.
+_DEVIATIONS, _FEWEST_DIRECTIONS = 3.5, 24
 _FEWEST_ELEMENTS, _MOST_TENSORS = 128, 32
 
 
 def check(crossing: Crossing, found: list[Move]) -> Parts:
-    moved = [move for move in found if len(move.across) >= _FEWEST_ELEMENTS and move.across.any()]
+    moved = [move for move in found if len(move.across) >= _FEWEST_ELEMENTS and rms(move.across)]
     moved = moved[:: len(moved) // _MOST_TENSORS + 1]
     sources = [span.start for span in (crossing.before, crossing.earlier) if span]
     findings = [part for source in sources if (part := _toward(source, crossing, moved))]
@@ -43,21 +46,21 @@ def _toward(source: Save, crossing: Crossing, moved: list[Move]) -> Part | None:
         f"The weights went back toward an earlier checkpoint {crossing.where}: {quoted(sharpest)} "
         f"turned by a cosine of {turns[sharpest]:.2f}, and the median tensor by {turn:.2f}"
     )
-    if (
-        len({name.partition("param_groups")[0] for name in source.content.numbers if "param_groups" in name})
-        > 1
-    ):
-        # Models that are trained against each other swing to and fro.
-        return doubted(f"{told}, which rival optimizers can do too.") if turn < _RETRACED else None
+    directions = sum(move.directions for move in moved if move.name in turns)
+    optimizers = {
+        name.partition("param_groups")[0] for name in source.content.numbers if "param_groups" in name
+    }
     control = _control(source, crossing, moved)
-    if control is not None and not _has_settled(crossing, moved):
-        is_stale = control - turn > _UNDER_CONTROL
+    if len(optimizers) < 2 and control is not None and not _has_settled(crossing, moved):
+        is_stale = control - turn > max(_UNDER_CONTROL, _DEVIATIONS / math.sqrt(directions))
         return lost("weights_not_restored", f"{told}, where {control:z.2f} is usual.") if is_stale else None
+    if directions < _FEWEST_DIRECTIONS:
+        return None
+    if len(optimizers) > 1:  # Models that are trained against each other swing to and fro.
+        return doubted(f"{told}, which rival optimizers can do too.") if turn < _RETRACED else None
     if turn < _RETRACED:
         return lost("weights_not_restored", f"{told}.")
-    return (
-        doubted(f"{told}, which a drop in the learning rate can do too.") if turn < _BACK_UNCHECKED else None
-    )
+    return doubted(f"{told}, which a drop in the rate can do too.") if turn < _BACK_UNCHECKED else None
 
 
 def _control(source: Save, crossing: Crossing, moved: list[Move]) -> float | None:
