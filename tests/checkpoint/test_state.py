@@ -280,3 +280,10 @@ def test_checkpoints_that_count_only_epochs_are_searched(tmp_path):
         file.unlink()
     assert state_continuity(**where)["cause"] == "optimizer_state_lost"
     assert state_continuity(where["path"], restart_step=4)["cause"] == "optimizer_state_lost"
+
+
+@pytest.mark.parametrize("at", [70, 100, 120, 170])
+@pytest.mark.parametrize("name", ["first weights", "one tensor"])
+def test_the_first_weights_never_pass_however_early(tmp_path, name, at):
+    where = interrupted(tmp_path, MISTAKES[name][0], at=at, until=at // 50 * 50 + 110)
+    assert state_continuity(**where)["status"] != "pass"

@@ -23,7 +23,7 @@ _FEW_ELEMENTS = 8
 _SLIGHT, _FEW_DIRECTIONS = 0.2, 16
 _WIDEST = 512
 # So many intervals into the training, its first weights are far enough away to show.
-_INTERVALS_TO_SHOW = 2.5
+_INTERVALS_TO_SHOW, _CARRIES_ON = 2.5, -0.2
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,13 @@ class Move:
     across: Floats
     before: Floats | None
     after: Floats | None
+
+    @property
+    def returns(self) -> bool:
+        """Did it leave its path across the restart, and head back for it afterwards?"""
+        if self.before is None or self.after is None or not self.before.any():
+            return False
+        return cosine(self.before + self.across, self.after) < _RETURNS
 
     @property
     def directions(self) -> float:
@@ -105,7 +112,8 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
     if thawed := [move for move in found if _has_thawed(crossing, move)]:
         name = quoted(thawed[0].name)
         return unknown(f"The tensor {name} began to move {crossing.where}: a later save shows if by design.")
-    known = {move.name: [n for n in usual(crossing, move) if n is not None] for move in found}
+    # The way back from a jump is no usual move.
+    known = {m.name: [n for n in usual(crossing, m)[: 2 - m.returns] if n is not None] for m in found}
     own = {name: max(sizes) for name, sizes in known.items() if sizes}
     if not any(own.values()):
         return unknown(
@@ -131,12 +139,20 @@ def _judged(crossing: Crossing, found: list[Move]) -> Part:
             return doubted(f"{told}, which may be chance: kill so that steps are redone.")
         more = f", and {counted(len(sure) - 1, 'other')} jumped too" if len(sure) > 1 else ""
         return lost("weights_not_restored", f"{told}{more}.")
-    across = crossing.across
-    if not crossing.before and across.start.position < _INTERVALS_TO_SHOW * across.length:
+    if _is_too_early(crossing, found):
         return unknown("So early in the training, its first weights would not show: preempt later.")
     return kept(
         f"No tensor moved more than {max(jumps.values()):.1f} times as far as usual {crossing.where}."
     )
+
+
+def _is_too_early(crossing: Crossing, found: list[Move]) -> bool:
+    """A return to the first weights is then no jump, and shows only as a turn."""
+    interval = max(span.length for span in (crossing.across, *crossing.around))
+    if crossing.across.start.position >= _INTERVALS_TO_SHOW * interval:
+        return False
+    turns = [cosine(move.before, move.across) for move in found if move.before is not None]
+    return min(turns, default=-1) < _CARRIES_ON
 
 
 def _excess(crossing: Crossing, move: Move, jump: float) -> float:
@@ -158,7 +174,7 @@ def _has_thawed(crossing: Crossing, move: Move) -> bool:
 
 def _threshold(crossing: Crossing, move: Move, is_general: bool) -> float:
     if move.before is not None and move.before.any():
-        if move.after is not None and cosine(move.before + move.across, move.after) < _RETURNS:
+        if move.returns:
             return _DOUBTFUL
         return _JUMP_BACK if cosine(move.before, move.across) < _TURNS_BACK else _JUMP
     if move.before is not None and move.after is not None and move.after.any():

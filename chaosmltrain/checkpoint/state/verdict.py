@@ -1,7 +1,5 @@
 """Combine the checks into what the checkpoints show of one restart."""
 
-from dataclasses import replace
-
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status
 from chaosmltrain.checkpoint.state import (
     average,
@@ -14,11 +12,10 @@ from chaosmltrain.checkpoint.state import (
     staleness,
     trees,
 )
-from chaosmltrain.checkpoint.state.crossing import Crossing, Doubt, quoted, rms
+from chaosmltrain.checkpoint.state.crossing import Crossing, Doubt, doubted, quoted, rms
 from chaosmltrain.evidence import parts
-from chaosmltrain.evidence.parts import KEPT, UNKNOWN, Part, Parts, unknown
+from chaosmltrain.evidence.parts import KEPT, UNKNOWN, Part, Parts, kept, unknown
 from chaosmltrain.evidence.results import STATE_CHECK, CheckResult, Compared, RestartResult, TensorMove
-from chaosmltrain.saves import roles
 from chaosmltrain.training.continuity.causes import HINTS
 
 _UNSEEN = {
@@ -94,35 +91,31 @@ def _set_aside(checks: dict[str, Parts], exact_only: bool) -> None:
             checks[name] = {}
         elif causes[name] - {"diverged"} and upsetting:
             evidence = f"{checks[name]['weights'].evidence} `{upsetting}` may explain that: mend it first."
-            checks[name] = {"weights": unknown(evidence)}
+            checks[name] = {"weights": doubted(evidence)}
     if any(causes[name] for name in _STATISTICAL) or "weights_not_restored" in exact or exact_only:
         checks["average"] = {name: part for name, part in checks["average"].items() if not part.cause}
 
 
 def _table(checks: dict[str, Parts], crossing: Crossing) -> dict[str, Part]:
-    saves = (crossing.across.start, crossing.across.end)
-    table = {**_UNSEEN, **parts.of_one_restart(*checks.values())}
+    cut = next((save for save in (crossing.across.start, crossing.across.end) if save.content.problem), None)
+    unseen = _UNSEEN
+    if cut:
+        unseen = dict.fromkeys(_UNSEEN, unknown(f"{cut.name} was not read in full: {cut.content.problem}."))
+    table = {**unseen, **parts.of_one_restart(*checks.values())}
     doubts = [part for rows in checks.values() for part in rows.values() if isinstance(part, Doubt)]
     if doubts and not table["weights"].cause:
         table["weights"] = doubts[0]
-    if problem := next(
-        (f"{s.name} was not read in full: {s.content.problem}." for s in saves if s.content.problem), None
-    ):
-        table = {name: unknown(problem) if part is _UNSEEN[name] else part for name, part in table.items()}
-    elif (
-        not any(roles.AVERAGE in save.content.roles for save in saves) and not table["averaged_weights"].cause
-    ):
-        table["averaged_weights"] = unknown("No checkpoint holds a moving average of the weights.")
-    compared, listed = (
-        len(crossing.across.start.weights.keys() & crossing.across.end.weights.keys()),
-        crossing.across.start.listed_weights,
-    )
-    files = min(save.content.listed_share for save in saves)
-    if table["weights"].status == KEPT and (compared < listed or files < 1):
-        share = f" in {files:.0%} of the files" if 0 < files < 1 else ""
-        seen = f" {compared:,} of the {listed:,} tensors{share} were seen."
-        table["weights"] = replace(table["weights"], evidence=table["weights"].evidence + seen)
+    if table["weights"].status == KEPT:
+        table["weights"] = kept(table["weights"].evidence + _coverage(crossing))
     return table
+
+
+def _coverage(crossing: Crossing) -> str:
+    start, end = crossing.across.start, crossing.across.end
+    compared, listed = len(start.weights.keys() & end.weights.keys()), start.listed_weights
+    files = min(start.content.listed_share, end.content.listed_share)
+    share = f" in {files:.0%} of the files" if 0 < files < 1 else ""
+    return f" {compared:,} of the {listed:,} tensors{share} were seen." if compared < listed or share else ""
 
 
 def _is_open(table: Parts, checks: dict[str, Parts]) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +37,3 @@ class Fingerprint:
 
     def samples_of(self, role: Role) -> dict[str, Sample]:
         return {name: sample for name, sample in self.samples.items() if role_of(name) == role}
-
-    @cached_property
-    def roles(self) -> frozenset[Role]:
-        return frozenset({*map(role_of, self.tensors), *(role_of(name, False) for name in self.numbers)})
