@@ -62,7 +62,8 @@ def test_the_values_are_what_orbax_wrote(layout):
     found = fingerprint(SAMPLES / layout / "7")
     assert (found.problem, found.listed_share) == (None, 1)
     assert found.numbers == {"state/step": 7, "state/opt_state/count": 1, "data_iter/position": 3}
-    assert found.roles >= {roles.WEIGHTS, roles.OPTIMIZER, roles.LOADER}
+    assert found.samples_of(roles.WEIGHTS) and found.samples_of(roles.OPTIMIZER)
+    assert found.numbers_of(roles.LOADER)
     kernel, counted = found.samples["state/params/kernel"], np.arange(32)
     assert (kernel.shape, kernel.dtype, list(kernel.values)) == ((4, 8), "bfloat16", list(counted))
     assert list(found.samples["state/opt_state/mu/kernel"].values) == list(counted / 2)
