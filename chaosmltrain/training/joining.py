@@ -80,7 +80,9 @@ def _merged(loss: Parts, state: Parts) -> dict[str, parts.Part]:
 
 
 def _leads(loss: RestartResult, state: RestartResult) -> bool:
-    """Redone steps can show lost weights where a lost optimizer hides them from the checkpoints."""
+    """A logged rate is beyond doubt, and redone steps show weights that a lost optimizer hides here."""
+    if loss.cause == "lr_schedule_reset":
+        return state.cause != loss.cause
     is_hidden = state.parts["weights"].status == UNKNOWN and state.cause != "lr_schedule_reset"
     return loss.cause == "weights_not_restored" and is_hidden
 

@@ -40,7 +40,7 @@ def assert_shown_by_contents(verdict, is_dropped):
     (restart,) = verdict["restarts"]
     assert restart["contents"]["tensors_compared"] == restart["contents"]["tensors"] >= 4
     failed = {check["name"] for check in restart["checks"] if check["status"] == "fail"}
-    assert failed == ({"counters", "moments"} if is_dropped else set()), restart["checks"]
+    assert failed == ({"state_counters", "state_moments"} if is_dropped else set()), restart["checks"]
 
 
 @RESUMES
