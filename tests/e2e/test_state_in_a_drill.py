@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.experiments import ROOT, shipped
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.slow]
 
 TRAINER = """
 import os, pickle, signal, sys, time
@@ -44,14 +44,13 @@ def drill(chaos, words):
     return chaos.run(shipped("local/own-trainer.json"), command=command, checkpoints="out", grace_period="1m")
 
 
-@pytest.mark.parametrize("words", ["forgets", pytest.param("forgets uncounted", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("words", ["forgets", "forgets uncounted"])
 def test_lost_moments_are_found_after_a_save_on_the_warning(chaos, words):
     run = drill(chaos, words)
     assert (run.code, run.summary["cause"]) == (1, "optimizer_state_lost"), run
     assert "`optimizer.v." in run.summary["reason"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("words", ["", "uncounted"])
 def test_a_sound_resume_shows_its_optimizer_with_no_step_redone(chaos, words):
     run = drill(chaos, words)
