@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from chaosmltrain.activity.messages import Missing
-from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, worst
+from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict
 from chaosmltrain.checkpoint import placing
 from chaosmltrain.checkpoint.place import NONE_BEFORE, Place
 from chaosmltrain.checkpoint.placing import Placed, Sides
 from chaosmltrain.checkpoint.state import verdict
 from chaosmltrain.checkpoint.state.crossing import Crossing, Save, Span
-from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import KEPT, unknown
 from chaosmltrain.evidence.results import RestartResult
 from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import Curve
 from chaosmltrain.runs.state_watch import StateWatch
 from chaosmltrain.saves.model import Checkpoint
+from chaosmltrain.training.continuity.verdict import combined, worst_restart
 
 _FIRST_DEPTH, _SAVES_BEFORE, _SCANNED = 6, 3, 6
 _NO_SAVE_YET = (
@@ -105,16 +105,13 @@ class Comparer:
             share = history.attempts[number].first_step / max(1, history.last_step)
             judged = (self.anywhere(share) if is_unplaced else None) or verdict.unjudged(candidates)
         else:
-            log = Curve.join(history.surviving(len(history.attempts))) if place.counts_steps else None
-            judged = self._worst(candidates, place.counts_steps, log)
+            judged = self._worst(candidates, place.counts_steps, place.log)
         before, after = history.attempts[number - 1 : number + 1]
         return replace(judged, last_step_before=before.last_step, first_step_after=after.first_step)
 
     def _worst(self, candidates: Sequence[Sides], counts_steps: bool, log: Curve | None) -> RestartResult:
         results = [self._sides(each, counts_steps, log) for each in candidates]
-        status = worst(each.status for each in results)
-        judged = next(each for each in results if each.status == status)
-        return replace(judged, parts=parts.of_all_restarts(each.parts for each in (judged, *results)))
+        return replace(worst_restart(results), parts=combined(results).parts)
 
     def _sides(
         self, sides: Sides, counts_steps: bool, log: Curve | None, exact_only: bool = False

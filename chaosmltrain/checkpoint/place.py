@@ -8,6 +8,7 @@ from itertools import pairwise
 from chaosmltrain.checkpoint import placing
 from chaosmltrain.checkpoint.placing import Placed, Restart, Sides
 from chaosmltrain.evidence.timeline import Timeline
+from chaosmltrain.logs.history import Curve
 from chaosmltrain.runs.state_watch import StateWatch
 from chaosmltrain.saves.model import Checkpoint
 from chaosmltrain.training.saving import step_limit
@@ -35,6 +36,12 @@ class Place:
     @property
     def counts_steps(self) -> bool:
         return bool(self.saves) and self.found.history.step_unit == "step"
+
+    @cached_property
+    def log(self) -> Curve | None:
+        """The points that survived, if the checkpoints count the same steps."""
+        history = self.found.history
+        return Curve.join(history.surviving(len(history.attempts))) if self.counts_steps else None
 
     def sides(self, number: int) -> list[Sides] | str:
         """Or why there are none."""

@@ -135,7 +135,7 @@ def _broken(role: roles.Role, found: list[Counter], crossing: Crossing) -> Count
     if role == roles.LOADER:
         # A position wraps when its epoch ends, and may then look as if it had begun again.
         if any("epoch" in roles.keys_of(name)[-1:] and _grew(crossing, name) for name in _loaders(crossing)):
-            found = [each for each in found if each.first > 0 and "seen" in each.name]
+            found = [each for each in found if "seen" in each.name]
         return next((each for each in found if each.began_again), None)
     totals = [each for each in found if each.is_total]
     # The count of one parameter may stand still for as long as it gets no gradient.

@@ -3,7 +3,7 @@
 import re
 
 from chaosmltrain.checkpoint.state import counters
-from chaosmltrain.checkpoint.state.crossing import Crossing, Save
+from chaosmltrain.checkpoint.state.crossing import Crossing, Save, Span
 from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import Part, Parts, absent, lost, unknown
 from chaosmltrain.saves import roles
@@ -55,7 +55,7 @@ def _counts_on(crossing: Crossing, role: roles.Role) -> bool:
     if not crossing.before:
         return False
     before = crossing.before
-    skipping = Crossing(type(before)(before.start, crossing.across.end), crossing.earlier, crossing.after)
+    skipping = Crossing(Span(before.start, crossing.across.end), crossing.earlier, crossing.after)
     return not any(each.began_again or each.falls_short for each in counters.of_role(skipping, role))
 
 
@@ -72,7 +72,7 @@ def _never_saved(save: Save) -> Part:
         sign = "its settings name one that has state"
     elif not named and (has_betas or save.format == "huggingface"):
         sign = "its settings are those of Adam" if has_betas else "the Trainer has one"
-    elif not named and {"scheduler"} & {*save.holds}:
+    elif not named and "scheduler" in save.holds:
         sign = "it holds the scheduler of one"
     else:
         return _UNSAVED

@@ -50,12 +50,12 @@ def judge_log(
         return _without_restart(history)
     verdict = combined(judged)
     if carried_on.issuperset(restarts):
-        return replace(verdict, reason=f"The job did not restart. {_leading(judged).reason}")
+        return replace(verdict, reason=f"The job did not restart. {worst_restart(judged).reason}")
     return verdict
 
 
 def combined(judged: Sequence[RestartResult]) -> Continuity:
-    leading = _leading(judged)
+    leading = worst_restart(judged)
     reason = leading.reason
     if len(judged) > 1 and leading.status == PASS:
         reason = f"All {len(judged)} restarts are sound. {judged[-1].reason}"
@@ -65,7 +65,7 @@ def combined(judged: Sequence[RestartResult]) -> Continuity:
     return Continuity(leading.status, reason, leading.cause, parts=parts, restarts=judged)
 
 
-def _leading(judged: Sequence[RestartResult]) -> RestartResult:
+def worst_restart(judged: Sequence[RestartResult]) -> RestartResult:
     status = worst(restart.status for restart in judged)
     return next(restart for restart in judged if restart.status == status)
 
