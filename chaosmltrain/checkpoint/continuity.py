@@ -9,7 +9,7 @@ from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import KEPT, Part, kept, unknown
 from chaosmltrain.evidence.results import Continuity, RestartResult
 from chaosmltrain.evidence.timeline import Timeline
-from chaosmltrain.training import joining, lasting, saving, table
+from chaosmltrain.training import joining, lasting, saving, table, torn_saves
 from chaosmltrain.training.continuity.causes import HINTS
 from chaosmltrain.training.continuity.verdict import combined
 from chaosmltrain.training.waiting import Wait
@@ -34,7 +34,7 @@ def await_verdict(wait: Wait, compare: Comparer) -> Continuity:
         # At rest, how the log ends is for `loss_continuity` to judge.
         overdue = saving.in_hindsight(found.history, compare.steps) if restarts else None
         return _concluded(restarts, overdue, trouble if wait.run.faults else None)
-    return _concluded(restarts, saving.Saving(found).part, trouble)
+    return _concluded(restarts, saving.Saving(found).part, torn_saves.blamed(found, trouble))
 
 
 def without_a_log(compare: Comparer, restart_step: int | None, is_baseline: bool) -> Continuity:

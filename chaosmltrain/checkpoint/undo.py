@@ -1,4 +1,4 @@
-"""Undo `damage_checkpoint`, from its ledger record alone."""
+"""Undo `damage_checkpoint`, from its ledger record alone; and the table of this package's undo steps."""
 
 import posixpath
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.messages import Problem, listed
 from chaosmltrain.checkpoint.damage import hands_for
 from chaosmltrain.checkpoint.damage.harm import Damage
+from chaosmltrain.checkpoint.torn import set_aside
 from chaosmltrain.storage import open_store
 from chaosmltrain.storage.base import Entry, Store
 
@@ -94,4 +95,4 @@ def _beside_companions(damage: Damage, files: dict[str, Entry]) -> list[str]:
     return [folder + damage.file.removeprefix(old) for folder in folders if holds_companions(folder)]
 
 
-UNDO = {"checkpoint.damage": repair}
+UNDO = {"checkpoint.damage": repair, "checkpoint.torn": set_aside}

@@ -31,6 +31,8 @@ class Fault:
     # What the restart meets: its `name`, `step`, `how` ("torn", "damaged", or "aimed" at by another tool) and
     # whether a resume `picked` it; and the newest whole one in `path`, as `fallback` and `fallback_*`.
     broken_checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    # It did not strike, because the save in its sights had given up the only checkpoint. A sentence.
+    unsafe_save: str = ""
     # It has made a change that an undo releases, after `duration` if that is set.
     holds: bool = False
     duration: float | None = None

@@ -28,7 +28,7 @@ CAUSES: Mapping[str, tuple[str, ...]] = {
     "data_order": ("data_replayed",),
     "random_state": (),
     "averaged_weights": ("ema_state_lost",),
-    "saving": ("stopped_saving",),
+    "saving": ("stopped_saving", "unsafe_save"),
     "speed": ("slowed_down",),
     "workers": ("not_restarted", "stalled", "diverged"),
 }

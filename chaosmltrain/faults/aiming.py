@@ -1,18 +1,24 @@
 """Time a fault against the checkpoints: inside a save, or after a damage and before the next save."""
 
+import time
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
 
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.messages import Problem, logger
+from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import Fault, Witness
+from chaosmltrain.faults.only_save import was_given_up
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves, identity
 from chaosmltrain.runs.run import Run
 from chaosmltrain.saves.model import Checkpoint, Survey
 
 _MOST_UNSEEN_SAVES = 5
 _WITNESS_SECONDS = 1.0
+# A save that stands still for this long is struck however little it holds.
+_STILL_SECONDS = 2.0
 
 
 def describe_broken(how: str, path: str, broken: Checkpoint, found: Survey) -> dict[str, Any]:
@@ -30,53 +36,141 @@ def describe_broken(how: str, path: str, broken: Checkpoint, found: Survey) -> d
     }
 
 
+class Trap(Protocol):
+    """A platform's means to freeze the job whenever it changes a local folder."""
+
+    def run_on(self, path: str, newest: str, is_saving: bool, seconds: float) -> None:
+        """Let the job run until its next change below `path`, or for `seconds` at most."""
+
+    def freeze(self) -> None:
+        """Return once the job can change nothing more."""
+
+    def disarm(self) -> None:
+        """Stop the job no more. If it is frozen it stays so."""
+
+
+class UnsafeSave(Problem):
+    """A refusal that is also a finding."""
+
+    def __init__(self, evidence: str) -> None:
+        super().__init__(f"Refusing to strike. {evidence}")
+        self.evidence = evidence
+
+
+@dataclass(frozen=True)
+class Torn:
+    """The data of a "checkpoint.torn" change."""
+
+    # The folder of checkpoints, its `Layout`, and the save's name there.
+    path: str
+    layout: dict[str, Any]
+    name: str
+    # As the fault left it: the size of each file, and the last change.
+    sizes: dict[str, int]
+    modified: float
+    # The folder that the undo moves it to.
+    aside: str
+
+
 class SaveAim:
     def __init__(self, watch: CheckpointWatch, timeout: float) -> None:
         self._saves, self._path, self._timeout = Saves(watch), watch.path, timeout
+        # The last complete checkpoint seen.
+        self._whole: Checkpoint | None = None
+        # The size of the save under way, and since when it has had that.
+        self._growth: tuple[int, float] | None = None
+        self._let_one_pass = False
 
-    def await_save(self, witness: Witness | None) -> None:
-        """Return as soon as a save begins. One that is already under way may be about to end."""
+    def await_save(self, witness: Witness | None, trap: Trap | None = None) -> None:
+        """Return in a save that began after the call. One that is already under way may be about to end."""
         saves, deadline, asked = self._saves, Deadline(self._timeout), 0.0
+        trap = None if "://" in self._path else trap
         seen: set[float] = set()
-        saves.look()
+        self._look()
         logger.info("  Waiting for a save in %s to begin.", self._path)
         for _ in deadline.polls(f"a save in {self._path} to begin", 0):
-            saves.look()
-            # A trainer may make the folder long before it writes, and an empty one tears nothing.
-            if save := next((each for each in reversed(saves.unfinished()) if each.files), None):
-                if saves.found.newest is None:
-                    raise Problem(
-                        f"Refusing to strike: while {save.name} is written, {self._path} holds no complete "
-                        "checkpoint, so a preemption at this moment would lose the whole training."
-                    )
-                self._save = save
-                return
+            save = self._look()
+            if trap:
+                save = self._frozen_in(save, trap)
+            if save and saves.found.newest:
+                self.save = save
+                return trap.disarm() if trap else None
+            # A look at files that move can miss a checkpoint, so it takes two to say that there is none.
+            if save and (save := self._look()) and not saves.found.newest:
+                raise self._refusal(save)
             seen |= {saves.found.newest.modified} if saves.found.newest else set()
             if len(seen) > _MOST_UNSEEN_SAVES:
                 break
             if witness and deadline.elapsed - asked >= _WITNESS_SECONDS:
                 asked = deadline.elapsed
                 _require_same_job(witness)
-            deadline.sleep(saves.interval)
-        if len(seen) > 1:
+            if not trap:
+                deadline.sleep(saves.interval)
+            elif should_stop():
+                raise Problem("The run was interrupted.")
+            else:
+                newest = self._whole.path if self._whole else ""
+                trap.run_on(self._path, newest, bool(saves.unfinished()), saves.interval)
+        if len(seen) > 1 and not self._let_one_pass:
             why = "an object shows only once it is whole" if "://" in self._path else "they are too quick"
             raise Problem(
                 f"Checkpoints appeared in {self._path}, but none could be seen unfinished: {why}, "
                 "or they are written elsewhere first."
             )
-        raise Problem(f"No save began in {self._path} within `save_timeout` ({self._timeout:g} s).")
+        which = "further save" if self._let_one_pass else "save"
+        raise Problem(f"No {which} began in {self._path} within `save_timeout` ({self._timeout:g} s).")
+
+    def _look(self) -> Checkpoint | None:
+        self._saves.look()
+        self._whole = self._saves.found.newest or self._whole
+        # A trainer may make the folder long before it writes, and an empty one tears nothing.
+        return next((each for each in reversed(self._saves.unfinished()) if each.files), None)
+
+    def _frozen_in(self, save: Checkpoint | None, trap: Trap) -> Checkpoint | None:
+        """A half-written save tests more than an empty file, which many a resume knows to skip."""
+        newest, now = self._saves.found.newest, time.monotonic()
+        if save is None:
+            # If one has ended with no such moment, as after one big write, the next will have none either.
+            self._let_one_pass |= self._growth is not None
+            return None
+        if not self._growth or self._growth[0] != save.size_bytes:
+            self._growth = save.size_bytes, now
+        is_early = newest and 2 * save.size_bytes < newest.size_bytes
+        if is_early and not self._let_one_pass and now - self._growth[1] < _STILL_SECONDS:
+            return None
+        trap.freeze()
+        return self._look()
+
+    def _refusal(self, save: Checkpoint) -> Problem:
+        danger = (
+            f"{self._path} holds no complete checkpoint, "
+            "so a preemption at that moment would lose the whole training."
+        )
+        if (whole := self._whole) and was_given_up(whole, save, self._saves.watch):
+            how = "overwrites" if save.name == whole.name else f"removes {whole.name} before it writes"
+            return UnsafeSave(f"The trainer {how} {save.name}, and meanwhile {danger}")
+        return Problem(f"Refusing to strike: while {save.name} is written, {danger}")
+
+    def undo_data(self, run: Run, fault: int) -> dict[str, Any]:
+        """For the save as it was last seen."""
+        aside, save = str(run.folder / f"torn-{fault}"), self.save
+        if self._path.startswith("gs://"):
+            aside = "/".join([*self._path.split("/")[:3], ".chaosmltrain", f"{run.id}-torn-{fault}"])
+        layout, sizes = asdict(self._saves.watch.layout), {each.path: each.size for each in save.files}
+        return asdict(Torn(self._path, layout, save.name, sizes, save.modified, aside))
 
     def aimed(self) -> dict[str, Any]:
         """The save that another tool is about to strike."""
-        return describe_broken("aimed", self._path, self._save, self._saves.found)
+        return describe_broken("aimed", self._path, self.save, self._saves.found)
 
     def confirm(self) -> dict[str, Any]:
         """Call once the fault has landed. Returns the save that it fell into, or raises."""
         self._saves.look()
         if unfinished := self._saves.unfinished():
-            return describe_broken("torn", self._path, unfinished[-1], self._saves.found)
+            self.save = unfinished[-1]
+            return describe_broken("torn", self._path, self.save, self._saves.found)
         raise Problem(
-            f"The fault missed the save: {self._save.name} was no longer being written when it landed. "
+            f"The fault missed the save: {self.save.name} was no longer being written when it landed. "
             "Give less grace, or use a quicker fault."
         )
 

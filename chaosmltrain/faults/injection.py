@@ -28,7 +28,7 @@ from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import Concluded, Fault, Hit, Landed, Marks, Witness
 from chaosmltrain.evidence.results import FaultResult
-from chaosmltrain.faults.aiming import SaveAim, pending_damage, require_untouched
+from chaosmltrain.faults.aiming import SaveAim, Trap, UnsafeSave, pending_damage, require_untouched
 from chaosmltrain.runs.activities import Activity, activity
 from chaosmltrain.runs.checkpoint_watch import require_checkpoint
 from chaosmltrain.runs.ledger import Change
@@ -94,15 +94,21 @@ class Injection:
         *,
         latent: bool = False,
         by_another_tool: bool = False,
+        trap: Trap | None = None,
     ) -> Iterator[None]:
         """Record the fault. If the block raises, the fault has failed and its changes are undone at once.
 
-        With `during_save` it first waits for one, so do all that is slow before this.
+        With `during_save` it first waits for one, so do all that is slow before this. With a `trap`,
+        the block finds the job frozen in that save.
         """
         run, self._by_another_tool = self.run, by_another_tool
         self._damage = pending_damage(run) if ends_processes else None
-        if self._aim:
-            self._aim.await_save(witness)
+        try:
+            if self._aim:
+                self._aim.await_save(witness, trap)
+        except UnsafeSave as seen:
+            run.add_fault(self.action, state="failed", reason=str(seen), hit=False, unsafe_save=seen.evidence)
+            raise
         if should_stop():
             raise Problem(f"The run was interrupted, so {self.action} was not started.")
         if self._damage:
@@ -118,7 +124,13 @@ class Injection:
         if witness:
             run.recorder.witnesses[self.number] = witness
         try:
-            run.ledger.save()
+            if self._aim and ends_processes:
+                # Not the fault's own, or its `duration` would clear the save away before the job has met it.
+                what = f"struck the save of {self._aim.save.path}"
+                data = self._aim.undo_data(run, self.number)
+                self._torn = run.record(Change("checkpoint.torn", what, data), self.access)
+            else:
+                run.ledger.save()
             for watch in run.logs.all():
                 if watch.view():
                     watch.follow()
@@ -146,6 +158,8 @@ class Injection:
         """The one that the restart will meet. Raises if the fault came too late for that."""
         if self._aim:
             self._save = self._aim.aimed() if self._by_another_tool else self._aim.confirm()
+            if self.fault.ends_processes:
+                self._torn.data = self._aim.undo_data(self.run, self.number)
         if self._damage:
             require_untouched(self._damage.broken_checkpoint, self.run, self.access)
             return self._damage.broken_checkpoint

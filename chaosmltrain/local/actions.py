@@ -2,11 +2,8 @@
 
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
-
-import psutil
 
 from chaosmltrain.activity.arguments import Count, Location, Seconds, TextMapping, Whole
 from chaosmltrain.activity.messages import Problem, counted
@@ -15,9 +12,10 @@ from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.faults.injection import Injection, fault_action
 from chaosmltrain.local import processes
 from chaosmltrain.local.commands import Command, RestartPolicy, require_program, search_path
-from chaosmltrain.local.processes import end_processes
+from chaosmltrain.local.processes import end_processes, is_stopped
 from chaosmltrain.local.supervisor import Orders
 from chaosmltrain.local.trainings import Training, training_named
+from chaosmltrain.local.tripwire import Tripwire
 from chaosmltrain.local.witness import FaultWitness
 from chaosmltrain.runs.activities import activity
 from chaosmltrain.runs.run import Context
@@ -131,12 +129,18 @@ def preempt_training(
     if injection.dry_run:
         return injection.planned(f"Would preempt {victims} with {grace_period:g} s of grace.", pids=pids)
 
-    # The hold keeps the next attempt out of the log until the end of this one has been marked there.
-    with injection.strike(FaultWitness(injection, training, worker)), training.relaunch_held():
+    together = training.orders.restart_together and len(training.orders.outputs) > 1
+    doomed = training.first_processes(None) if together and not grace_period else first
+    with (
+        Tripwire(processes.with_descendants(doomed) if injection.during_save else []) as tripwire,
+        injection.strike(FaultWitness(injection, training, worker), trap=tripwire or None),
+        # The hold keeps the next attempt out of the log until the end of this one has been marked there.
+        training.relaunch_held(),
+    ):
         hit = any(map(processes.is_alive, first))
         shell_only = target == "first" and any(map(processes.is_shell, first))
         killed, seconds = end_processes(first, target == "group", grace_period, timeout)
-        if training.orders.restart_together and len(training.orders.outputs) > 1:
+        if together:
             training.end_workers(timeout)
         training.await_exits(pids, timeout)
         unwarned = shell_only and training.state().last_exit_code == -signal.SIGTERM
@@ -170,7 +174,7 @@ def pause_training(
     Returns `hit` and `pids`.
     """
     training = training_named(injection.run, name)
-    running = [p for p in processes.with_descendants(training.first_processes(worker)) if not _is_stopped(p)]
+    running = [p for p in processes.with_descendants(training.first_processes(worker)) if not is_stopped(p)]
     if not running:
         raise Problem("The training is already paused.")
     pids = [process.pid for process in running]
@@ -182,17 +186,11 @@ def pause_training(
         injection.record("local.pause", f"paused {victims}", {**training.change.data, "pids": pids})
         processes.send(running, signal.SIGSTOP)
         for _ in Deadline(timeout).polls("the trainer to freeze", 0.02):
-            if all(_is_stopped(process) or not processes.is_alive(process) for process in running):
+            if all(is_stopped(process) or not processes.is_alive(process) for process in running):
                 until = "until the run is undone" if duration is None else f"for {duration:g} s"
-                hit = any(map(_is_stopped, running))
+                hit = any(map(is_stopped, running))
                 return injection.landed(f"Paused {victims} {until}.", hit, duration, pids=pids)
         raise Problem(f"The training was not frozen within {timeout:g} s.")
-
-
-def _is_stopped(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.status() == psutil.STATUS_STOPPED
-    return False
 
 
 @activity

@@ -44,6 +44,12 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def is_stopped(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_STOPPED
+    return False
+
+
 def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
     family: dict[int, psutil.Process] = {}
     for process in processes:
@@ -118,9 +124,9 @@ def end_processes(
     start = time.monotonic()
     family = with_descendants(first)
     if grace_period > 0:
-        # A paused process could not act on the warning.
-        send(family, signal.SIGCONT)
         send(family if warn_group else first, signal.SIGTERM)
+        # A frozen process could not act on the warning. It gets that first, at the point where it stands.
+        send(family, signal.SIGCONT)
         for _ in Deadline(grace_period).polls("the trainer to exit after SIGTERM", 0.02):
             if not any(map(is_alive, first)):
                 break

@@ -57,6 +57,7 @@ _CAUSES = {
     "stalled": "The training stalled.",
     "loss_shifted": "The loss shifted at the restart.",
     "stopped_saving": "The training stopped saving checkpoints.",
+    "unsafe_save": "A preemption during a save breaks the training.",
     "slowed_down": "The training came back much slower.",
     "regressed": "Recovery costs more than it did in the earlier run.",
 }

@@ -158,7 +158,7 @@ class CheckpointWatches:
         now = SaveSighting(path, time.time(), before)
         if newest is None:
             saves += [now] if last and last.modified is not None and not found.incomplete else []
-        elif not (last and last.modified == newest.modified) and not _is_one_save(path, newest):
+        elif not (last and last.modified == newest.modified) and not is_one_save(path, newest):
             if last is None and newest.path != path.rstrip("/"):
                 earlier = earlier_saves(newest, watch.access)
                 saves += [now._replace(step=step, modified=modified) for step, modified in earlier]
@@ -166,7 +166,7 @@ class CheckpointWatches:
         return newest
 
 
-def _is_one_save(path: str, newest: Checkpoint) -> bool:
+def is_one_save(path: str, newest: Checkpoint) -> bool:
     """A path such as `out/checkpoint-100` will never hold a later one."""
     return newest.path == path.rstrip("/") and names.parse(newest.name).is_numbered_save
 

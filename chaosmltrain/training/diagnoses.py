@@ -19,6 +19,8 @@ FALL_BACK_HINT = (
 
 
 def unjudgeable(view: LogView) -> Verdict | None:
+    if seen := next((fault.unsafe_save for fault in view.faults if fault.unsafe_save), None):
+        return Verdict(FAIL, seen, "unsafe_save")
     if reason := doubt(view.faults):
         return Verdict(INCONCLUSIVE, reason)
     for fault in view.faults:
@@ -181,5 +183,7 @@ def broken_checkpoint_to_blame(verdict: Verdict, faults: Sequence[Fault]) -> str
     broken = landed[-1].broken_checkpoint if landed else {}
     if verdict.status != FAIL or verdict.cause not in _NO_FALL_BACK or not broken.get("picked"):
         return None
-    what = "which was damaged" if broken["how"] == "damaged" else "which the fault tore"
+    if broken["how"] == "torn":
+        return None  # That has a cause of its own.
+    what = "which was damaged" if broken["how"] == "damaged" else "which the other tool may have torn"
     return f"A resume picks {broken['name']}, {what}; the newest whole checkpoint is {broken['fallback']}."

@@ -19,6 +19,7 @@ from chaosmltrain.training import costs
 from chaosmltrain.training.continuity.causes import HINTS
 from chaosmltrain.training.diagnoses import FALL_BACK_HINT, broken_checkpoint_to_blame
 from chaosmltrain.training.judging import await_verdict, read_reference
+from chaosmltrain.training.torn_saves import blamed
 from chaosmltrain.training.waiting import Wait
 
 __all__ = ["loss_continuity", "recovery", "training_progress", "training_summary", "wait_for_step"]
@@ -81,7 +82,8 @@ def training_progress(
     history = found.history
     rate = costs.steps_per_second(history, -1, found.view)
     pace = f", at {rate:.3g} steps per second" if rate else ""
-    verdict = trouble or Verdict(PASS, f"The training has advanced to step {history.last_step}{pace}.")
+    advanced = Verdict(PASS, f"The training has advanced to step {history.last_step}{pace}.")
+    verdict = blamed(found, trouble) or advanced
     measured = {"last_step": history.last_step, "steps_per_second": rate, **vars(costs.throughput(found))}
     return Progress(**_told(verdict, context.run), **measured)
 
@@ -125,7 +127,7 @@ def wait_for_step(
         context.run.checkpoints.watch(checkpoint, context.access)
         wait.for_late_moment(checkpoint, points)
         history = wait.watch.read()
-    verdict = trouble or Verdict(PASS, f"The training has reached step {history.last_step}.")
+    verdict = blamed(found, trouble) or Verdict(PASS, f"The training has reached step {history.last_step}.")
     return StepReached(**_told(verdict, context.run), last_step=history.last_step)
 
 
@@ -192,7 +194,7 @@ def recovery(
     wait = Wait(context.run, watch, Deadline(timeout), expect_restart, restart_step)
     found, trouble = wait.for_return(lambda found: found.caught_up and _shows_pace(found, wait))
     cost = costs.measure(found)
-    return Recovery(**_told(trouble or _recovered(found, cost), context.run), **vars(cost))
+    return Recovery(**_told(blamed(found, trouble) or _recovered(found, cost), context.run), **vars(cost))
 
 
 def _shows_pace(found: Timeline, wait: Wait) -> bool:

@@ -8,7 +8,7 @@ from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import KEPT, UNKNOWN, Part, Parts
 from chaosmltrain.evidence.results import Continuity, RestartResult
 from chaosmltrain.evidence.timeline import Timeline
-from chaosmltrain.training import lasting, pace, workers
+from chaosmltrain.training import lasting, pace, torn_saves, workers
 from chaosmltrain.training.continuity.causes import HINTS
 from chaosmltrain.training.saving import Saving
 
@@ -16,6 +16,7 @@ _Judged = TypeVar("_Judged", bound=Verdict)
 
 _UNWATCHED = parts.unknown("A log does not show the saves: give the checkpoints as well.")
 _SUPERSEDED = parts.unknown("A later restart came before this was settled.")
+_NOT_STRUCK = parts.unknown("The fault did not strike, so as to spare the only checkpoint.")
 _NOT_BACK = parts.unknown("The training did not come back.")
 
 
@@ -24,7 +25,7 @@ def at_the_end(found: Timeline, trouble: Verdict | None, out_of_time: bool = Tru
     saving = Saving(found).part if found.strikes else _UNWATCHED
     return {
         "progress": _progress(found, trouble),
-        "saving": saving,
+        "saving": torn_saves.at_the_end(found, trouble) or saving,
         "workers": workers.judge(found, out_of_time),
     }
 
@@ -51,6 +52,10 @@ def completed(judged: Continuity, found: Timeline, trouble: Verdict | None) -> C
     """`trouble` is why the training was not seen to come back and last."""
     if not (judged.restarts or found.strikes or trouble):
         return judged
+    if trouble and trouble.cause == torn_saves.UNSAFE:
+        unsafe = dict.fromkeys(parts.CAUSES, _NOT_STRUCK)
+        unsafe["saving"] = parts.lost(trouble.cause, trouble.reason)
+        return replace(judged, **vars(trouble), parts=unsafe, comeback=trouble)
     ending, restarts = at_the_end(found, trouble), []
     for number, restart in zip(found.restarts, judged.restarts, strict=True):
         table = {**restart.parts, "speed": pace.judge(found, number)}
@@ -62,6 +67,7 @@ def completed(judged: Continuity, found: Timeline, trouble: Verdict | None) -> C
             # An attempt that was cut short is too brief for a pace. The next one then speaks for it.
             if table["speed"].status == UNKNOWN:
                 table["speed"] = pace.judge(found, found.restarts[-1])
+        table["saving"] = torn_saves.at_restart(found, number, table["progress"], table["saving"])
         restarts.append(_restart(restart, table, found, trouble if number == found.restarts[-1] else None))
     # The last restart's evidence is the most complete.
     table = parts.of_all_restarts(each.parts for each in reversed(restarts))
@@ -86,7 +92,13 @@ def _joined(counter: Part, ending: Part) -> Part:
 
 
 def following(judged: _Judged, table: Parts, found: Timeline, trouble: Verdict | None) -> _Judged:
-    """A failure of the loss itself leads. Then comes any other, and then what is missing for a pass."""
+    """A failure of the loss itself leads. Then comes any other, and then what is missing for a pass.
+
+    A torn save goes before them all, since it explains the lost progress.
+    """
+    if (saving := table["saving"]).cause == torn_saves.UNSAFE:
+        reason = f"{saving.evidence} {table['progress'].evidence}"
+        return replace(judged, status=FAIL, reason=reason, cause=saving.cause)
     if judged.status == FAIL:
         return judged
     if broken := next((part for part in table.values() if part.cause), None):

@@ -1,5 +1,7 @@
 """The shipped local drills for a preemption in mid-save, a damaged checkpoint and repeated preemptions."""
 
+import signal
+
 import pytest
 
 from tests.support.experiments import activity, load, shipped
@@ -20,13 +22,31 @@ def test_an_atomic_save_survives(chaos):
     assert verdict(run) == (0, "pass", None), run
     struck = run.output("preempt-during-a-save")
     assert struck["in_save"] is True and struck["save"].endswith(".tmp")
+    saving = run.output("loss-continues")["parts"]["saving"]
+    assert saving["status"] == "kept" and f"tore {struck['save']}, and the job resumed" in saving["evidence"]
 
 
-def test_a_save_in_place_fails_and_the_torn_checkpoint_is_named(chaos):
-    run = chaos.run(MID_SAVE, save_mode="in-place")
-    assert verdict(run) == (1, "fail", "not_restarted"), run
+@pytest.mark.parametrize(
+    ("if_damaged", "progress"), [("crash", "not_restarted"), ("start-over", "restarted_from_scratch")]
+)
+def test_a_save_in_place_fails_and_the_torn_checkpoint_is_named(chaos, if_damaged, progress):
+    run = chaos.run(MID_SAVE, save_mode="in-place", if_damaged=if_damaged, save_seconds=0, timeout="10m")
+    assert verdict(run) == (1, "fail", "unsafe_save"), run
+    parts = run.output("loss-continues")["parts"]
+    assert (parts["saving"]["cause"], parts["progress"]["cause"]) == ("unsafe_save", progress)
     torn = run.output("preempt-during-a-save")["save"]
     assert f"A resume picks {torn}, which the fault tore" in run.summary["reason"]
+
+
+def test_recover_sets_the_torn_checkpoint_aside(chaos):
+    drill = load("local/mid-save.json")
+    drill["method"][0]["pauses"] = {"after": 600}
+    run = chaos.start(drill, save_mode="in-place").await_console("was being written")
+    run.send(signal.SIGKILL).wait()
+    recovered = chaos("mltrain", "recover")
+    (moved,) = chaos.folder.rglob("torn-1/*")
+    assert recovered.code == 0 and str(moved.parent) in recovered.console, recovered
+    assert not list(chaos.folder.rglob(f"checkpoints/{moved.name}"))
 
 
 def test_a_drill_that_missed_the_save_is_not_green(chaos):

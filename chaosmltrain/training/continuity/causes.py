@@ -16,12 +16,13 @@ HINTS = {
     "stalled": "Check for a stale lock, or a rendezvous that waits for a worker that is gone.",
     "loss_shifted": "Compare the state before the save and after the load: buffers, precision, data.",
     "stopped_saving": "Check what a save depends on after a resume: its counter, folder and best score.",
+    "unsafe_save": "Save under a temporary name, rename it once it is whole, and then remove the old one.",
     "slowed_down": "Check what a resume changes: the device of the loaded state, compilation, data skipping.",
 }
 
 # What other checks find as a mere consequence of each cause.
 CONSEQUENCES = {
-    "restarted_from_scratch": set(HINTS) - {"diverged"},
+    "restarted_from_scratch": set(HINTS) - {"diverged", "unsafe_save"},
     "diverged": {"weights_not_restored", "optimizer_state_lost", "loss_shifted"},
     "lr_schedule_reset": {"optimizer_state_lost", "loss_shifted"},
     "weights_not_restored": {"optimizer_state_lost", "loss_shifted"},

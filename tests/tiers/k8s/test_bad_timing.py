@@ -21,7 +21,8 @@ def test_an_atomic_save_survives(chaos, space):
 def test_a_save_in_place_fails_and_the_torn_checkpoint_is_named(chaos, space):
     space.start_training("none", *SLOW_SAVES, "--save-mode=in-place", backoffLimit=0)
     run = drill(chaos, space, "mid-save")
-    assert (run.code, run.summary["cause"]) == (1, "not_restarted"), run
+    assert (run.code, run.summary["cause"]) == (1, "unsafe_save"), run
+    assert run.output("loss-continues")["parts"]["progress"]["cause"] == "not_restarted"
     torn = run.output("preempt-during-a-save")["save"]
     assert f"A resume picks {torn}, which the fault tore" in run.summary["reason"]
 
