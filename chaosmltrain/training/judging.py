@@ -33,7 +33,7 @@ def read_reference(locations: tuple[str, ...], watch: LogWatch, access: Access) 
     return Curve.join(history.surviving(len(history.attempts)))
 
 
-def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Continuity:
+def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool, jitter: float = 0) -> Continuity:
     judged, restart_step = dict[object, Continuity](), wait.restart_step
 
     def judge(found: Timeline) -> Continuity:
@@ -54,6 +54,7 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
                 saved=_saved_steps(found),
                 asynchronous=asynchronous,
                 carried_on=found.carried_on,
+                jitter=jitter,
             )
         return judged[key]
 
@@ -85,7 +86,9 @@ def await_verdict(wait: Wait, reference: Curve | None, asynchronous: bool) -> Co
         wait.until("a point of this run", lambda now: now.points > found.history.points)
         found, trouble = wait.to_last(enough)
     verdict = joining.joined(judge(found), joining.compared(found, wait, afresh=True), reference is not None)
-    verdict = table.completed(peers.with_their_restarts(verdict, found, asynchronous), found, trouble)
+    # The jitter was measured on one rank. Of the others it only says that they need not repeat themselves.
+    verdict = peers.with_their_restarts(verdict, found, asynchronous or jitter > 0)
+    verdict = table.completed(verdict, found, trouble)
     if verdict.status == PASS and restart_step is not None and _has_no_seam(found, restart_step):
         reason = f"The log has no points on both sides of `restart_step` {restart_step}."
         verdict = replace(verdict, status=INCONCLUSIVE, reason=reason)

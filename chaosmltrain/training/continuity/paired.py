@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from chaosmltrain.activity.messages import counted
-from chaosmltrain.evidence.parts import kept, lost, unknown
+from chaosmltrain.evidence.parts import Part, kept, lost, unknown
 from chaosmltrain.logs.history import Floats
 from chaosmltrain.training.continuity import statistics
 from chaosmltrain.training.continuity.pairs import EARLY_STEPS, Pairs
@@ -39,7 +39,7 @@ def check(seam: Seam) -> Outcome:
     if not seam.noise:
         return _blind("The loss has no noise to tell one batch from another by.", "Log each batch's loss")
     if agreement := _agreement(pairs):
-        return agreement
+        return agreement.showing(optimizer=_hidden(seam)) if seam.jitter > pairs.allowed else agreement
     if seam.smoothed and not (pairs.stride == 1 and pairs.first_is_exact):
         return _blind("The loss is a running mean, which each attempt begins anew.", "Log the raw loss")
     points = counted(len(pairs.gaps), "point")
@@ -50,6 +50,8 @@ def check(seam: Seam) -> Outcome:
             f"All {points} logged twice are worse than before, but so few may be chance: "
             "kill later after a checkpoint, or log more often."
         )
+    elif pairs.within_jitter:
+        outcome = _jittered(pairs)
     elif pairs.alike:
         outcome = passed(
             f"The same batches gave losses that differ by {statistics.spread(pairs.gaps):.2g} over {points}, "
@@ -78,6 +80,17 @@ def check(seam: Seam) -> Outcome:
 def _blind(reason: str, remedy: str) -> Outcome:
     unseen = unknown(f"{remedy}, so that redone steps can be compared.")
     return skipped(reason).showing(optimizer=unseen, data_order=unseen, random_state=unseen)
+
+
+def _jittered(pairs: Pairs) -> Outcome:
+    points, size = counted(len(pairs.gaps), "point"), statistics.spread(pairs.gaps)
+    reason = f"The losses differ by {size:.2g} over {points} logged twice, which the `jitter` explains."
+    outcome = passed(reason, same_batches=True) if pairs.alike else skipped(reason)
+    return outcome.showing(optimizer=_hidden(pairs.seam), random_state=_hidden(pairs.seam))
+
+
+def _hidden(seam: Seam) -> Part:
+    return unknown(f"Two resumes from one checkpoint differ by {seam.jitter:.2g}, which could hide its loss.")
 
 
 def _agreement(pairs: Pairs) -> Outcome | None:

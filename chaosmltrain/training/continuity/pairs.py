@@ -13,9 +13,11 @@ from chaosmltrain.training.continuity.seam import Seam
 # How often unrelated batches may look like the same ones.
 _COINCIDENCE = 2e-3
 # In the first `EARLY_STEPS`, gaps below these shares of the noise and of the loss are arithmetic ...
-EARLY_STEPS, _DRIFT_OF_NOISE, _DRIFT_OF_LOSS = 10, 0.005, 1.5e-4
+EARLY_STEPS, _DRIFT_OF_NOISE, DRIFT_OF_LOSS = 10, 0.005, 1.5e-4
 # ... and gaps this many times larger are not. Those in between prove nothing either way.
 _BEYOND_DRIFT = 3
+# Two resumes give only a rough measure of the jitter, so a third may differ by this many times as much.
+_BEYOND_JITTER = 5
 # Twin curves differ by less than this share of the noise.
 _TWIN = 0.5
 # Other dropout masks seldom leave one gap this much smaller than the rest.
@@ -56,15 +58,27 @@ class Pairs:
 
     @cached_property
     def drift(self) -> float:
-        return max(_DRIFT_OF_NOISE * self.seam.noise, _DRIFT_OF_LOSS * float(np.abs(self.old.losses).mean()))
+        return max(_DRIFT_OF_NOISE * self.seam.noise, DRIFT_OF_LOSS * float(np.abs(self.old.losses).mean()))
 
     @cached_property
     def allowed(self) -> float:
         return self.drift + 1.01 * self.seam.resolution
 
     @cached_property
+    def jitter(self) -> float:
+        """How far the job's own measured noise may part the curves. It excuses gaps, and proves nothing."""
+        return _BEYOND_JITTER * self.seam.jitter
+
+    @cached_property
+    def within_jitter(self) -> bool:
+        early = self.gaps[1 : self.early + 2] if len(self.gaps) > 1 else self.gaps
+        return statistics.spread(early) < self.jitter
+
+    @cached_property
     def parted(self) -> bool:
         """Further apart than drift explains, and from the first updates on."""
+        if self.within_jitter:
+            return False
         limit = _BEYOND_DRIFT * self.drift + self.seam.resolution
         first = self.gaps[1:4] if self.stride == 1 else self.gaps[:2]
         early = statistics.spread(self.gaps[1 : self.early + 2])

@@ -91,6 +91,8 @@ class Seam:
     asynchronous: bool = False
     # No process was replaced, so none can have begun with fresh weights.
     carried_on: bool = False
+    # How far the losses of two resumes from one checkpoint differ, where gradients are not deterministic.
+    jitter: float = 0.0
 
     @cached_property
     def old(self) -> Curve:

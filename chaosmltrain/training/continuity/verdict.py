@@ -35,6 +35,7 @@ def judge_log(
     saved: Mapping[int, int] | None = None,
     asynchronous: bool = False,
     carried_on: frozenset[int] = frozenset(),
+    jitter: float = 0.0,
 ) -> Continuity:
     """Judge the beginnings of the attempts numbered in `restarts`. The worst verdict is the log's.
 
@@ -44,7 +45,7 @@ def judge_log(
     by_epoch, judged = history.step_unit == "epoch", []
     for number, before, after in sides(history, restarts):
         step = (saved or {}).get(number)
-        seam = Seam(before, after, buffered, by_epoch, step, asynchronous, number in carried_on)
+        seam = Seam(before, after, buffered, by_epoch, step, asynchronous, number in carried_on, jitter)
         judged.append(_judge_restart(history, number, seam, uninterrupted))
     if not judged:
         return _without_restart(history)
