@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.results import PASS, Result
-from chaosmltrain.activity.signals import should_stop
+from chaosmltrain.activity.signals import on_main_thread, should_stop
 
 _REPORT_EVERY_SECONDS = 10.0
 _NAP_SECONDS = 0.2
@@ -14,6 +15,9 @@ _SLOWEST_POLL_SECONDS = 3.0
 
 class Deadline:
     """One time budget, which several waits in a row may share."""
+
+    # What the main thread last waited for, which a live line shows.
+    awaited: ClassVar[list[str | Callable[[], str]]] = [""]
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -32,6 +36,8 @@ class Deadline:
         reported = self.elapsed
         while True:
             expired = self.remaining == 0
+            if on_main_thread():
+                Deadline.awaited[0] = awaited
             yield
             if expired:
                 return

@@ -18,8 +18,8 @@ NO_VERDICT = 2
 
 class _Subcommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """Each module here holds the command of its own name."""
-        return sorted(module.name for module in pkgutil.iter_modules(__path__))
+        """Each other module here holds the command of its own name."""
+        return sorted(module.name for module in pkgutil.iter_modules(__path__) if module.name != "_flags")
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return pkgutil.resolve_name(f"{__name__}.{name}:{name}") if name in self.list_commands(ctx) else None

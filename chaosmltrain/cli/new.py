@@ -2,49 +2,22 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
 from chaosmltrain.activity.messages import Problem
+from chaosmltrain.cli import _flags
 from chaosmltrain.drills import TARGETS, templates
 from chaosmltrain.drills.model import build
 from chaosmltrain.drills.writing import SUFFIXES, as_text
-
-# By variable: its flag, and what it is.
-_FLAGS = {
-    "command": ("--command", "The training command"),
-    "checkpoints": ("--checkpoints", "The folder or URL in which the job saves"),
-    "log": ("--log", "The file, folder, glob or URL that holds the loss"),
-    "metric": ("--metric", "The name of the training loss"),
-    "workload": ("--workload", "The workload, as KIND/NAME"),
-    "ns": ("--ns", "Its namespace"),
-    "gcp_project_id": ("--project", "The Google Cloud project"),
-    "gcp_region": ("--region", "The region"),
-    "gcp_zone": ("--zone", "The zone"),
-    "cluster": ("--cluster", "The GKE or Dataproc cluster"),
-    "node_pool": ("--node-pool", "The GKE node pool"),
-    "job": ("--job", "The id of the Dataproc job"),
-    "instances": ("--instances", "The VMs to hit, with commas between them"),
-    "group": ("--group", "The managed instance group"),
-    "timeout": ("--timeout", "The limit of each wait"),
-}
-
-
-def _with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    for variable, (flag, meaning) in reversed(_FLAGS.items()):
-        command = click.option(flag, variable, help=f"{meaning}.")(command)
-    return command
 
 
 @click.command()
 @click.argument("platform", required=False, type=click.Choice(list(TARGETS)))
 @click.option("--scenario", help="Which of the platform's experiments to start from; see --list.")
 @click.option("--list", "listing", is_flag=True, help="List the scenarios.")
-@_with_flags
-@click.option("--var", "variables", multiple=True, metavar="NAME=VALUE", help="Any other variable.")
+@_flags.for_variables()
 @click.option(
     "-o",
     "--output",
@@ -76,9 +49,9 @@ def new(
         raise click.UsageError(f"{platform} has no scenario {scenario!r}; it has {', '.join(names)}.")
     standard = build(target, target.scenarios[scenario or names[0]])
     try:
-        given = _values(flags, variables, standard["configuration"])
+        given = _flags.values(flags, variables, standard["configuration"])
         for name in templates.missing(target, standard, given):
-            given[name] = _ask(*_FLAGS.get(_flag_variable(name), (f"--var {name}=...", name)))
+            given[name] = _ask(*_flags.flag_of(name))
         experiment = templates.filled(standard, given)
         output.write_text(as_text(experiment, output.suffix), encoding="utf-8")
     except Problem as error:
@@ -95,25 +68,6 @@ def _list(platforms: list[str]) -> None:
     for platform in platforms:
         for row, (name, scenario) in enumerate(TARGETS[platform].scenarios.items()):
             click.echo(f"{platform:<11} {name:<28} {scenario.title}{'' if row else ' (default)'}")
-
-
-def _flag_variable(name: str) -> str:
-    """One flag serves Dataproc's `cluster` and chaosgcp's name for a GKE one."""
-    return "cluster" if name == "gcp_gke_cluster_name" else name
-
-
-def _values(
-    flags: dict[str, str | None], variables: tuple[str, ...], declared: dict[str, Any]
-) -> dict[str, str]:
-    names = {_flag_variable(name): name for name in declared}
-    values = {names.get(name, name): value for name, value in flags.items() if value is not None}
-    for variable in variables:
-        name, equals, values[name] = variable.partition("=")
-        if not equals:
-            raise Problem(f"--var takes NAME=VALUE, not {variable!r}.")
-    if unknown := [name for name in values if name not in declared]:
-        raise Problem(f"This scenario has no variable {unknown[0]!r}; it has {', '.join(declared)}.")
-    return values
 
 
 def _ask(flag: str, question: str, choices: list[str] | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import click
 
-from chaosmltrain.cli import EXIT_CODES, NO_VERDICT
+from chaosmltrain.cli import EXIT_CODES, NO_VERDICT, _flags
 from chaosmltrain.review import DEFAULT_MARGIN
 from chaosmltrain.review.loading import review_journals
 from chaosmltrain.review.outputs import FORMATS, STANDARD_OUTPUT, terminal, writing
@@ -11,21 +11,12 @@ from chaosmltrain.review.report import overall
 
 @click.command()
 @click.argument("journals", metavar="JOURNAL...", nargs=-1, required=True)
-@click.option("--html", metavar="FILE", help="Write a self-contained report with charts.")
-@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
-@click.option("--markdown", metavar="FILE", help="Write Markdown for a pull request or a job summary.")
-@click.option("--json", metavar="FILE", help="Write versioned JSON.")
+@_flags.for_reports
 @click.option("--baseline", metavar="OLD_JOURNAL", help="Fail if recovery costs more than in this run.")
 @click.option(
     "--margin", metavar="PERCENT", help="How much worse than the baseline is allowed; 25% by default."
 )
-@click.option("--nodes", metavar="COUNT", help="Forecast what Spot will cost a job on this many nodes.")
-@click.option("--preemption-rate", metavar="RATE", help="How often one node is preempted, as 10%/day.")
-@click.option("--discount", metavar="PERCENT", help="How much less a Spot node costs than an on-demand one.")
-@click.option("--node-wait", metavar="TIME", help="How long a new node takes to come; 0 with spare nodes.")
-@click.option("--restart-time", metavar="TIME", help="How long a restart takes, if not as in the drill.")
-@click.option("--save-time", metavar="TIME", help="How long a save pauses the job, if not as in the drill.")
-@click.option("--checkpoint-interval", metavar="TIME", help="How long the job now trains between saves.")
+@_flags.for_a_forecast
 def review(journals: tuple[str, ...], baseline: str | None, margin: str | None, **spot: str | None) -> None:
     """Turn Chaos Toolkit journals into one verdict.
 

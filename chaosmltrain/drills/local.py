@@ -9,6 +9,12 @@ from chaosmltrain.drills.steps import Step, fault, step, taking, three_times, va
 _START = step("trainer-is-started", "local.actions.start_training")
 _PREEMPT = fault("preempt", "local.actions.preempt_training", "grace_period")
 
+_OWN = {"workers": 1, "restart": "on-failure", "target": "first", "jitter": 0, "timeout": "5m"}
+_OWN_SAVED = taking(steps.CHECKPOINT, "name_pattern marker")
+_OWN_NEXT_SAVE = varied(_OWN_SAVED, "wait-for-a-new-checkpoint", next_save=True)
+_OWN_PREEMPT = taking(_PREEMPT, "worker target")
+_OWN_KILL = varied(_OWN_PREEMPT, "kill", grace_period=0)
+
 # The demo trainer saves in the run's own folder, and its loss is in its output.
 _SAVES = "run://checkpoints"
 _STATE = ["weights", "optimizer", "scheduler"]
@@ -30,22 +36,64 @@ def _demo(flags: str, **more: Any) -> Step:
     return varied(_START, command=["chaosmltrain-demo", *flags.split()], cwd="run://", **more)
 
 
+# Those of `chaos mltrain drill`, by their names there, in the order in which it plays them.
+DRILL_SCENARIOS = {
+    "kill": "own-trainer",
+    "second": "own-trainer-twice",
+    "warning": "own-trainer",
+    "mid-save": "own-trainer-mid-save",
+    "damaged-checkpoint": "own-trainer-damaged",
+}
+
 LOCAL = Target(
     needed="command checkpoints",
     defaults={"grace_period": 0, "timeout": "1m", "bug": "none", "seed": 0, "preempt_at": 120},
     hypothesis=[
-        taking(_START, "command workers"),
-        taking(steps.LOSS, "reference"),
+        taking(_START, "command workers restart"),
+        taking(steps.LOSS, "reference jitter"),
         steps.RECOVERY,
-        taking(steps.CHECKPOINT, "name_pattern marker"),
+        _OWN_SAVED,
         taking(steps.STATE, "name_pattern marker"),
     ],
     scenarios={
         "own-trainer": Scenario(
             "Your training survives a preemption",
             "Runs your command in the current folder, preempts it and judges its resume.",
-            [steps.TRAIN, taking(_PREEMPT, "worker target")],
-            {"workers": 1, "target": "first", "timeout": "5m"},
+            [steps.TRAIN, _OWN_PREEMPT],
+            _OWN,
+        ),
+        "own-trainer-twice": Scenario(
+            "Your training survives a second preemption",
+            "Kills your command, and again once the resumed process has saved, and judges both resumes.",
+            [
+                steps.TRAIN,
+                _OWN_KILL,
+                steps.TRAIN_ON,
+                _OWN_NEXT_SAVE,
+                varied(steps.TRAIN, "train-again"),
+                varied(_OWN_KILL, "kill-again"),
+            ],
+            _OWN,
+        ),
+        "own-trainer-mid-save": Scenario(
+            "Your training survives a preemption in the middle of a save",
+            "Kills your command while it saves, and judges its resume.",
+            [
+                taking(steps.TRAIN_ON, "points"),
+                varied(_OWN_KILL, during_save=True, save_timeout="${timeout}"),
+            ],
+            _OWN,
+        ),
+        "own-trainer-damaged": Scenario(
+            "Your training falls back from a damaged checkpoint",
+            "Damages your command's newest checkpoint, kills it, and judges its resume. The file is mended.",
+            [
+                taking(steps.TRAIN_ON, "points"),
+                _OWN_NEXT_SAVE,
+                varied(_DAMAGE, path="${checkpoints}", allow_damage=True),
+                _OWN_KILL,
+            ],
+            _OWN | {"damage": "truncate"},
         ),
         "preemption": Scenario(
             "Training survives a preemption with no warning",

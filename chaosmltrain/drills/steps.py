@@ -4,7 +4,7 @@ from typing import Any
 
 Step = dict[str, Any]
 
-LOG = "log metric timeout"
+LOG = "log metric pattern timeout"
 
 
 def step(name: str, function: str, variables: str = "", /, **fixed: Any) -> Step:

@@ -19,7 +19,7 @@ def missing(target: Target, experiment: Experiment, given: Mapping[str, str]) ->
     return [names[0] for names in choices if names and not any(map(given.get, names))]
 
 
-def filled(experiment: Experiment, given: Mapping[str, str]) -> Experiment:
+def filled(experiment: Experiment, given: Mapping[str, Any]) -> Experiment:
     """The same drill with `given` as its variables, and any other that a value or the description names.
 
     The rest are written out where they are used, unless the activity would do the same unasked.

@@ -78,6 +78,11 @@ def of_all_restarts(tables: Iterable[Parts]) -> dict[str, Part]:
     return _merged(list(tables), (LOST, UNKNOWN, KEPT, ABSENT))
 
 
+def of_all_scenarios(*tables: Parts) -> dict[str, Part]:
+    """Several drills of one job. One that saw a part, or that the job has none, is enough."""
+    return _merged(tables, (LOST, KEPT, ABSENT, UNKNOWN))
+
+
 def _merged(tables: Iterable[Parts], order: tuple[str, ...]) -> dict[str, Part]:
     """Among equals the first table's part stands, unless only a later one has a cause."""
     rows = {name: [table[name] for table in tables if name in table] for name in CAUSES}

@@ -67,6 +67,7 @@ class Costs(Pace):
     seconds_held: float | None = None
     launches: int = 0
     goodput: float | None = None
+    seconds_between_saves: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from chaosmltrain.local.trainings import Training, training_named
 from chaosmltrain.local.tripwire import Tripwire
 from chaosmltrain.local.witness import FaultWitness
 from chaosmltrain.runs.activities import activity
-from chaosmltrain.runs.run import Context
+from chaosmltrain.runs.run import Context, Run
 from chaosmltrain.runs.undo import describe_leftovers
 
 __all__ = ["pause_training", "preempt_training", "start_training", "stop_training"]
@@ -61,6 +61,9 @@ def start_training(
     run, trainings = context.run, context.run.trainings
     if name in trainings:
         return _started(trainings[name], f"The training {name!r} was already started.", started=False)
+    if name in run.borrowed:
+        _adopt(run, run.borrowed[name])
+        return _started(trainings[name], "The drill's training is already running.", started=False)
     cwd = cwd or os.getcwd()
     if not os.path.isdir(cwd) and not Path(cwd).is_relative_to(run.folder):
         raise Problem(f"`cwd` must be a folder that exists, not {cwd!r}.")
@@ -83,19 +86,24 @@ def start_training(
         max_restarts,
         count_preemptions,
         str(folder),
+        owner=os.getpid() if run.launcher else None,
     )
     training = Training(name, orders)
     if dry_run:
         plan = _started(training, f"Would start {counted(workers, 'worker')} of {command[0]}.", started=False)
         return {**plan, "status": INCONCLUSIVE, "dry_run": True}
     training.start(run)
-    trainings[name] = training
-    if run.default_log is None:
-        run.default_log, run.recorder.trainer = (outputs[0],), training.witness()
-        run.connections.in_drill, run.recorder.outputs = True, training.outputs
+    _adopt(run, training)
     shown = os.path.relpath(first) if first.is_relative_to(os.getcwd()) else first
     whose = "the output" if workers == 1 else "the output of worker 0"
     return _started(training, f"Started {counted(workers, 'worker')}; {whose} goes to {shown}.", started=True)
+
+
+def _adopt(run: Run, training: Training) -> None:
+    run.trainings[training.name] = training
+    if run.default_log is None:
+        run.default_log, run.recorder.trainer = (training.orders.outputs[0],), training.witness()
+        run.connections.in_drill, run.recorder.outputs = True, training.outputs
 
 
 def _started(training: Training, reason: str, started: bool) -> Result:

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -39,6 +40,8 @@ class Orders:
     max_restarts: int
     count_preemptions: bool
     folder: str
+    # The process that the training must not outlive.
+    owner: int | None = None
 
 
 @dataclass
@@ -189,7 +192,23 @@ def _reap_orphans() -> None:
             pass
 
 
+def _end_with(owner: int) -> None:
+    while os.getppid() == owner:
+        time.sleep(0.02)
+    processes.kill_all(processes.descendants, _KILL_SECONDS)
+    os._exit(1)
+
+
+def _supervise(orders: Orders) -> None:
+    if orders.owner:
+        threading.Thread(target=_end_with, args=(orders.owner,), daemon=True).start()
+    try:
+        Supervisor(orders).run()
+    finally:
+        processes.kill_all(processes.descendants, _KILL_SECONDS)
+
+
 if __name__ == "__main__":
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    Supervisor(Orders(**json.load(sys.stdin))).run()
+    _supervise(Orders(**json.load(sys.stdin)))

@@ -52,19 +52,20 @@ class Training:
     def start(self, run: Run) -> None:
         run.record(self.change, Access())
         try:
-            self._spawn()
+            self._spawn(run)
             self._await_first_launch()
         except BaseException:
             run.undo(lambda change: change is self.change)
             raise
 
-    def _spawn(self) -> None:
+    def _spawn(self, run: Run) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         for folder in {Path(self.orders.cwd), *(Path(output).parent for output in self.orders.outputs)}:
             folder.mkdir(parents=True, exist_ok=True)
         # Until the supervisor has started, it does not carry the token by which an undo would find it.
         with shielded(), open(self.folder / "supervisor.log", "ab") as errors:
-            self._supervisor = subprocess.Popen(
+            start = partial(
+                subprocess.Popen,
                 [sys.executable, "-P", "-m", "chaosmltrain.local.supervisor"],
                 env={**os.environ, processes.TOKEN_VARIABLE: self.token},
                 stdin=subprocess.PIPE,
@@ -72,6 +73,7 @@ class Training:
                 stderr=errors,
                 start_new_session=True,
             )
+            self._supervisor: subprocess.Popen[Any] = run.launcher(start) if run.launcher else start()
             orders = json.dumps(asdict(self.orders)).encode()
             threading.Thread(target=self._supervisor.communicate, args=(orders,), daemon=True).start()
 

@@ -7,6 +7,7 @@ from typing import Any
 from chaosmltrain.activity.access import Access
 from chaosmltrain.activity.messages import Problem, counted
 from chaosmltrain.local import processes
+from chaosmltrain.local.restoring import restore_files
 
 _KILL_SECONDS = 30
 
@@ -34,4 +35,4 @@ def continue_training(data: dict[str, Any], access: Access) -> None:
     processes.send(paused, signal.SIGCONT)
 
 
-UNDO = {"local.training": end_training, "local.pause": continue_training}
+UNDO = {"local.training": end_training, "local.pause": continue_training, "local.files": restore_files}

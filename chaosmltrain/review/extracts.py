@@ -89,7 +89,7 @@ def timings(newest: Sequence[results.LatestCheckpoint], costs: results.Costs) ->
     saves = [seconds for each in newest if (seconds := each.save_seconds or 0) > 0]
     # A periodic save may fall in the grace period too, but the steps after it are lost.
     warned = costs.lost_steps == 0 and any(each.saved_during_grace for each in newest)
-    return Timings(max(saves, default=None), costs.seconds_held, warned)
+    return Timings(max(saves, default=None), costs.seconds_held, warned, costs.seconds_between_saves)
 
 
 def training(

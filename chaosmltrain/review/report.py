@@ -89,6 +89,7 @@ class Timings:
     save_seconds: float | None = None
     seconds_held: float | None = None
     saved_on_warning: bool = False
+    seconds_between_saves: float | None = None
 
 
 @dataclass(frozen=True)

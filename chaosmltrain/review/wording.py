@@ -18,6 +18,7 @@ PHASES = {
     "after": "After the method",
     "rollback": "Rollbacks",
     "comparison": "Against the earlier run",
+    "scenarios": "Scenarios",
     "logs": "Logs",
     "checkpoints": "Checkpoints",
 }
@@ -41,7 +42,7 @@ _OUTLOOK_COLUMNS = {
     "cost_ratio": "Cost against on-demand",
     "break_even_discount": "Break-even discount",
 }
-_CAUSES = {
+CAUSES = {
     "restarted_from_scratch": "The training started again from scratch.",
     "old_checkpoint_loaded": "The training came back from an old checkpoint.",
     "weights_not_restored": "The training came back without its weights.",
@@ -66,7 +67,7 @@ _LONGEST_HEADLINE = 100
 
 def headline(report: Report) -> tuple[str, str]:
     """The verdict in one short sentence, and what the reason adds to it and to the table of parts."""
-    if report.cause in _CAUSES:
+    if report.cause in CAUSES:
         return _what_went_wrong(report, report.cause), _beyond_the_table(report)
     if report.status == PASS and report.parts:
         return _tally(report), _beyond_the_table(report)
@@ -84,7 +85,7 @@ def _what_went_wrong(report: Report, cause: str) -> str:
         return "A worker did not come back sound."
     if cause == "not_restarted" and report.training and report.training.restarts:
         return "The training came back, but did not last."
-    return _CAUSES[cause]
+    return CAUSES[cause]
 
 
 def unseen(report: Report) -> str:

@@ -28,6 +28,8 @@ def current_run() -> Run:
 
 
 def enter(run: Run) -> None:
+    if (outer := current_run()).launcher:
+        run.borrowed = {name: each for name, each in outer.trainings.items() if not each.change.undone}
     _open_runs.append(run)
 
 

@@ -44,6 +44,12 @@ def ledger_root(access: Access) -> Path:
     return Path(chosen or _DEFAULT_ROOT).expanduser().absolute()
 
 
+def create_root(root: Path) -> None:
+    if not root.exists():
+        root.mkdir(parents=True, exist_ok=True)
+        (root / ".gitignore").write_text("*\n")
+
+
 class Ledger:
     """Touches the disk only once it has something to save."""
 
@@ -72,7 +78,8 @@ class Ledger:
     def save(self) -> None:
         with self._writing:
             try:
-                self._create_folder()
+                create_root(self.folder.parent)
+                self.folder.mkdir(exist_ok=True)
                 self.claim()
                 write_json(self.path, {"version": FORMAT_VERSION, **self.content()})
             except OSError as error:
@@ -117,13 +124,6 @@ class Ledger:
                 if finished:
                     (self.folder / "lock").unlink(missing_ok=True)
                     self.folder.rmdir()
-
-    def _create_folder(self) -> None:
-        root = self.folder.parent
-        if not root.exists():
-            root.mkdir(parents=True, exist_ok=True)
-            (root / ".gitignore").write_text("*\n")
-        self.folder.mkdir(exist_ok=True)
 
 
 def _record(kind: Any, item: dict[str, Any]) -> Any:

@@ -32,7 +32,11 @@ class Run:
         self.checkpoints = CheckpointWatches(self.recorder)
         # By name: the local platform's handle on each training that it has started.
         self.trainings: dict[str, Any] = {}
-        # The output of the first of them, which a probe reads when given no log.
+        # Set by a drill, which owns its job: it starts the job's first process, and lends the job to the runs
+        # within it.
+        self.launcher: Callable[[Callable[[], Any]], Any] | None = None
+        self.borrowed: dict[str, Any] = {}
+        # The output of the first training, which a probe reads when given no log.
         self.default_log: tuple[str, ...] | None = None
         # By thread: the runner's record of the activity that last ran there, set by the control.
         self.last_activity: dict[int, dict[str, Any]] = {}

@@ -76,7 +76,7 @@ def candidates_in(folder: Folder, layout: Layout) -> list[Candidate]:
                 found.append(candidate_for(entry, layout))
         elif member := tensorflow.MEMBER.fullmatch(entry.name):
             bundles[member[1]].append(entry)
-        elif _may_be_a_save(entry.name):
+        elif may_be_a_save(entry.name):
             loose.append(entry)
     for prefix, members in bundles.items():
         if len(members) > 1 or ".data-" in members[0].name or names.begins_as_save(prefix):
@@ -107,7 +107,7 @@ def _own(entries: list[Entry], layout: Layout) -> list[Candidate]:
     return [candidate for candidate in found if candidate.name not in markers]
 
 
-def _may_be_a_save(name: str) -> bool:
+def may_be_a_save(name: str) -> bool:
     parsed = names.parse(name)
     if _NOT_CHECKPOINTS.fullmatch(name) or name.endswith(nemo.UNFINISHED):
         return False

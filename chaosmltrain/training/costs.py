@@ -12,6 +12,7 @@ from chaosmltrain.evidence.observations import Fault
 from chaosmltrain.evidence.results import Costs, Pace
 from chaosmltrain.evidence.timeline import Timeline
 from chaosmltrain.logs.history import History
+from chaosmltrain.training import rhythm
 
 _RATE_POINTS = 500
 # Silence means that nothing was trained only if it is this many times longer than usual.
@@ -122,8 +123,20 @@ def measure(found: Timeline) -> Costs:
         seconds_held=max(held, default=None),
         launches=max([len(restarts), *launches]),
         goodput=_goodput(found),
+        seconds_between_saves=_seconds_between_saves(found),
         **vars(throughput(found)),
     )
+
+
+def _seconds_between_saves(found: Timeline) -> float | None:
+    """Of the job before its first fault."""
+    if not (found.strikes and (pace := undisturbed_pace(found))):
+        return None
+    fault = found.strikes[0].fault
+    saves = [save for save in found.view.saves if save.path in fault.checkpoints]
+    step = fault.logs[found.view.key]["struck"]["step"]
+    beat = rhythm.of_sightings(saves, found.history, step, fault.struck_at, pace)
+    return beat.interval / pace if beat and beat.interval else None
 
 
 def _longest(delays: Iterable[float | None]) -> float | None:

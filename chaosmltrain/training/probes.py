@@ -7,7 +7,7 @@ started. The format and the metric are found by content; `metric` and `pattern` 
 from dataclasses import replace
 from typing import Any
 
-from chaosmltrain.activity.arguments import Count, Location, Locations, Regex, Seconds, Whole
+from chaosmltrain.activity.arguments import Amount, Count, Location, Locations, Regex, Seconds, Whole
 from chaosmltrain.activity.messages import Problem, counted
 from chaosmltrain.activity.results import INCONCLUSIVE, PASS, Result, Verdict, result
 from chaosmltrain.activity.waiting import Deadline
@@ -142,6 +142,7 @@ def loss_continuity(
     timeout: Seconds = 300,
     *,
     asynchronous: bool = False,
+    jitter: Amount = 0,
     pattern: Regex | None = None,
 ) -> Continuity:
     """Did the training resume correctly? Judges each restart against the run's own noise.
@@ -157,6 +158,9 @@ def loss_continuity(
     Set `asynchronous` if workers update the weights in no fixed order, as with parameter servers. Redone
     steps then need not repeat their losses, but must not be clearly worse.
 
+    `jitter` is how far the losses of two resumes from one checkpoint differ in their first points, as a root
+    mean square, where gradients are not deterministic. Redone steps are judged against it.
+
     Returns `cause`, `hint` (what to look at), `parts` (the `status`, `evidence` and `cause` of each part of
     the training's state), `faults`, `comeback` (null, or why the training was not seen to come back and
     last), `curve` (the log, thinned) and `restarts`. Each restart has `last_step_before`,
@@ -166,7 +170,7 @@ def loss_continuity(
     watch = context.watch_log(log, metric, pattern)
     uninterrupted = read_reference(reference, watch, context.access) if reference else None
     wait = Wait(context.run, watch, Deadline(timeout), expect_restart, restart_step)
-    verdict = await_verdict(wait, uninterrupted, asynchronous)
+    verdict = await_verdict(wait, uninterrupted, asynchronous, jitter)
     return replace(verdict, **_told(verdict, context.run))
 
 
@@ -186,9 +190,10 @@ def recovery(
     `expect_restart` and `restart_step` are those of `loss_continuity`.
 
     Returns `cause`, `faults`, `restart_count`, `lost_steps`, `seconds_to_first_step`, `seconds_to_catch_up`,
-    `seconds_held`, `launches`, `goodput`, `steps_per_second_before`, `steps_per_second_during` (a partition
-    or contention), `steps_per_second_after` and `throughput_ratio`. What could not be measured is null. After
-    several faults, steps and launches add up, and each time is the longest.
+    `seconds_held`, `launches`, `goodput`, `seconds_between_saves`, `steps_per_second_before`,
+    `steps_per_second_during` (a partition or contention), `steps_per_second_after` and `throughput_ratio`.
+    What could not be measured is null. After several faults, steps and launches add up, and each time is the
+    longest.
     """
     watch = context.watch_log(log, metric, pattern)
     wait = Wait(context.run, watch, Deadline(timeout), expect_restart, restart_step)

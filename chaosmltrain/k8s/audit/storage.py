@@ -50,14 +50,14 @@ def _judge(subject: Subject, role: Role, paths: list[Destination], inventory: In
     elif any(each.outcome == "unknown" for each in fates.values()):
         yield LOCAL_STORAGE.unchecked(f"The role {clause}.")
     else:
-        mount = _mount_of(role, path)
-        where = (mount and _volume_of(role, mount)) or role.container.at("volumeMounts")
+        mount = mount_of(role, path)
+        where = (mount and volume_of(role, mount)) or role.container.at("volumeMounts")
         reason = f"The role {clause}: after a preemption there is nothing to resume from."
         sure &= fate.outcome == "lost"
         yield LOCAL_STORAGE.found(where, reason, _ADVICE, _edits(role, path, mount), sure)
 
 
-def _mount_of(role: Role, path: str) -> Field | None:
+def mount_of(role: Role, path: str) -> Field | None:
     def folder(text: str) -> str:
         return posixpath.normpath(text).rstrip("/") + "/"
 
@@ -66,19 +66,19 @@ def _mount_of(role: Role, path: str) -> Field | None:
     return max(above, key=lambda mount: len(mount.at("mountPath").get()), default=None)
 
 
-def _volume_of(role: Role, mount: Field) -> Field | None:
+def volume_of(role: Role, mount: Field) -> Field | None:
     name = mount.at("name").get()
     return next((each for each in role.volumes.each() if each.at("name").get() == name), None)
 
 
 def _fate(subject: Subject, role: Role, path: str, inventory: Inventory) -> Fate:
     def on(mount: Field) -> Fate:
-        volume = _volume_of(role, mount)
+        volume = volume_of(role, mount)
         return fate_of(mount.at("name").get(), volume.get() if volume else {}, subject, inventory)
 
     if "://" in path:
         return Fate("kept")
-    if mount := _mount_of(role, path):
+    if mount := mount_of(role, path):
         return on(mount)
     mounts = role.container.at("volumeMounts").each()
     known, variable, _ = path.partition("$")
@@ -97,7 +97,7 @@ def _edits(role: Role, path: str, mount: Field | None) -> list[Edit]:
     if not folder.startswith("/") or folder == "/" or "$" in folder:
         return []
     if mount and posixpath.normpath(mount.at("mountPath").get()) == folder:
-        volume = _volume_of(role, mount)
+        volume = volume_of(role, mount)
         return [Edit(volume, {"name": mount.at("name").get(), **source})] if volume else []
     return [
         Edit(role.volumes, {"name": _CLAIM, **source}, append=True),

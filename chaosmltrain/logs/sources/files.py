@@ -76,6 +76,16 @@ class LogReader:
         versions = [*self._versions.gone, *self._versions.current.values()]
         raise explain(self._query, versions)
 
+    @property
+    def names(self) -> set[str]:
+        """All that the files read so far have logged."""
+        return {
+            name
+            for file in self._versions.current.values()
+            for each in file.recordings
+            for name in each.names
+        }
+
     def _find(self, in_drill: bool) -> dict[str, Found]:
         found: dict[str, Found] = {}
         absent = []

@@ -59,6 +59,11 @@ def find_files(store: Store, location: str, number: int) -> list[Found] | None:
     return found if matches else None
 
 
+def is_named_like_a_log(path: str) -> bool:
+    below = "/".join(path.split("/")[-2:]).lstrip(".")
+    return _tier(Entry(path, is_dir=False), below) in (Tier.EVENTS, Tier.MLFLOW, Tier.LINES)
+
+
 def _tier(entry: Entry, below: str) -> Tier | None:
     """`below` is the part of the path that the user did not give."""
     *folders, name = below.strip("/").split("/")

@@ -4,13 +4,15 @@ import glob
 import os
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chaosmltrain.activity.messages import Problem
 from chaosmltrain.review import File, Source
 from chaosmltrain.review.report import Report
+
+Render = Callable[[Sequence[Report]], str]
 
 STANDARD_OUTPUT = "-"
 # The module that renders each.
@@ -26,8 +28,13 @@ _JOURNAL_OR_EXPERIMENT = re.compile(
 
 
 @contextmanager
-def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -> Iterator[list[Report]]:
-    """Empty the files at once, so that no earlier report outlives a crash, and write what the block adds."""
+def writing(
+    files: Mapping[str, File | None], inputs: Sequence[Source | None], own: Mapping[str, Render] | None = None
+) -> Iterator[list[Report]]:
+    """Empty the files at once, so that no earlier report outlives a crash, and write what the block adds.
+
+    `own` replaces the renderers of some formats.
+    """
     targets = {kind: os.fspath(file) for kind, file in files.items() if file is not None}
     patterns = [os.fspath(each) for each in inputs if targets and isinstance(each, str | os.PathLike)]
     read = {os.path.realpath(path) for each in patterns for path in (each, *glob.glob(each, recursive=True))}
@@ -39,7 +46,7 @@ def writing(files: Mapping[str, File | None], inputs: Sequence[Source | None]) -
         yield reports
     finally:
         for kind in targets if reports else ():
-            failures[kind] = failures.get(kind) or _write(kind, targets[kind], reports)
+            failures[kind] = failures.get(kind) or _write(kind, targets[kind], reports, (own or {}).get(kind))
         if any(failures.values()):
             raise Problem(" ".join(filter(None, failures.values())))
 
@@ -63,9 +70,9 @@ def _clear(kind: str, file: str, inputs: set[str]) -> str | None:
     return None
 
 
-def _write(kind: str, file: str, reports: Sequence[Report]) -> str | None:
+def _write(kind: str, file: str, reports: Sequence[Report], render: Render | None) -> str | None:
     try:
-        content = pkgutil.resolve_name(f"{__name__}.{FORMATS[kind]}:render")(reports)
+        content = (render or pkgutil.resolve_name(f"{__name__}.{FORMATS[kind]}:render"))(reports)
         if file == STANDARD_OUTPUT:
             print(content, end="", flush=True)
         else:

@@ -39,11 +39,11 @@ def _journal(report: Report) -> Json:
         "checks": [_pick(check, "name", "phase", "status", "reason", "hint") for check in report.checks],
         "faults": [_pick(fault, "action", "reason", "landed", "confirmed") for fault in report.faults],
         "changes": [_pick(change, "description", "undone", "detail") for change in report.changes],
-        "forecast": report.forecast and _forecast(report.forecast),
+        "forecast": report.forecast and of_forecast(report.forecast),
     }
 
 
-def _forecast(forecast: Forecast) -> Json:
+def of_forecast(forecast: Forecast) -> Json:
     outlooks = {name: to_json(outlook) for name, outlook in forecast.outlooks.items()}
     return {
         **_pick(forecast, "spot_pays", "reason"),

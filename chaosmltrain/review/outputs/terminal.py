@@ -39,14 +39,14 @@ def _report(report: Report, brief: bool) -> Iterator[str]:
     source = "" if report.source == report.title else click.style(f" ({report.source})", dim=True)
     yield f"{badge(report.status)} {report.title}{source}"
     if brief:
-        yield from (*_prose(seen(report.parts)), *_prose(wording.unseen(report)))
+        yield from (*prose(seen(report.parts)), *prose(wording.unseen(report)))
     else:
         yield from details(report)
     if forecast := report.forecast:
-        yield from _forecast(forecast) if forecast.outlooks and not brief else [f"  {forecast.reason}"]
+        yield from forecast_lines(forecast) if forecast.outlooks and not brief else [f"  {forecast.reason}"]
 
 
-def _forecast(forecast: Forecast) -> Iterator[str]:
+def forecast_lines(forecast: Forecast) -> Iterator[str]:
     yield from ("", click.style(forecast.reason, bold=True))
     header, rows = wording.outlook_table(forecast)
     yield from columns([header, *rows])
@@ -62,16 +62,23 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  " + "  ".join([*map(str.ljust, row, widths), row[-1]])
 
 
-def _table(parts: Parts) -> Iterator[str]:
-    names = max(map(len, parts))
-    for name, part in parts.items():
-        head = f"  {name:{names}}  {wording.state(part):{len(UNKNOWN)}}  "
-        first, *more = _prose(part.evidence, len(head), _WIDEST) or [""]
-        yield click.style(head, fg=_COLOURS.get(wording.tone(part))) + first.lstrip()
+def table(parts: Parts) -> Iterator[str]:
+    return rows(
+        [(name, wording.state(part), wording.tone(part), part.evidence) for name, part in parts.items()]
+    )
+
+
+def rows(cells: Sequence[tuple[str, str, str, str]]) -> Iterator[str]:
+    """Each has a name, a word, the status whose colour those take, and a sentence."""
+    names, words = (max(len(row[column]) for row in cells) for column in (0, 1))
+    for name, word, status, sentence in cells:
+        head = f"  {name:{names}}  {word:{max(words, len(UNKNOWN))}}  "
+        first, *more = prose(sentence, len(head), _WIDEST) or [""]
+        yield click.style(head, fg=_COLOURS.get(status)) + first.lstrip()
         yield from more
 
 
-def _prose(words: str, indent: int = 2, piped_width: int = sys.maxsize) -> list[str]:
+def prose(words: str, indent: int = 2, piped_width: int = sys.maxsize) -> list[str]:
     """Wrapped to the terminal. In a file a sentence stays on one line, where it can be searched for."""
     columns = shutil.get_terminal_size((0, 0)).columns
     width = min(max(columns, _NARROWEST), _WIDEST) if columns else piped_width
@@ -83,17 +90,17 @@ def details(report: Report) -> Iterator[str]:
     cause = click.style(f"{report.cause}: ", bold=True) if report.cause else ""
     if report.parts:
         first, rest = wording.headline(report)
-        yield from (*_prose(cause + first), *_prose(rest), "", *_table(report.parts), "")
+        yield from (*prose(cause + first), *prose(rest), "", *table(report.parts), "")
     else:
-        yield from _prose(cause + report.reason)
+        yield from prose(cause + report.reason)
     if report.hint:
-        yield from _prose(f"What to do: {report.hint}")
+        yield from prose(f"What to do: {report.hint}")
     others = report.other_problems
-    yield from (line for problem in others[:_MOST_PROBLEMS] for line in _prose(f"Also: {problem.reason}"))
+    yield from (line for problem in others[:_MOST_PROBLEMS] for line in prose(f"Also: {problem.reason}"))
     if len(others) > _MOST_PROBLEMS:
         yield f"  And {len(others) - _MOST_PROBLEMS} more problems; --json lists them all."
     for heading, figures in (("Cost", report.figures), ("Pace", report.pace)):
         if shown := [figure for figure in figures if figure.value is not None]:
             told = (f"{wording.NAMES[figure.key].lower()} {wording.figure_value(figure)}" for figure in shown)
-            yield from _prose(f"{heading}: {', '.join(told)}")
+            yield from prose(f"{heading}: {', '.join(told)}")
     yield from (click.style(f"  Note: {note}", dim=True) for note in report.notes)

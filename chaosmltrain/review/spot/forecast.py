@@ -23,16 +23,16 @@ _WARNED = (
 _CURVE_POINTS = 80
 
 
-def forecast(report: Report, terms: Terms) -> Forecast:
+def forecast(report: Report, terms: Terms, whole_drill: bool = False) -> Forecast:
     if report.status != PASS:
         return Forecast("No forecast: it needs a drill that passed.")
-    inputs = gather(report, terms)
+    inputs = gather(report, terms, whole_drill)
     known = {name: each.value for name, each in inputs.items() if each.value is not None}
     if absent := [each for each in inputs.values() if each.value is None]:
         return _lacking(absent)
     times = (known[name] for name in ("save_time", "restart_time", "node_wait"))
     job = SpotJob(terms.nodes, terms.preemption_rate, *times)
-    current = replace(job, interval=terms.checkpoint_interval)
+    current = replace(job, interval=known.get("checkpoint_interval"))
     warned = report.timings.saved_on_warning
     outlooks = {"current": _outlook(current, terms)} if current.interval else {}
     outlooks["best"] = _outlook(job, terms)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chaosmltrain.activity.arguments import Count, Seconds, checked, parse_share
@@ -78,16 +78,27 @@ def _duration(given: Mapping[str, Any], name: str, least: float) -> float | None
     return seconds
 
 
-def gather(report: Report, terms: Terms) -> dict[str, Input]:
-    """By the name of the argument that would give it. One that is not known has no value."""
+def gather(report: Report, terms: Terms, whole_drill: bool = False) -> dict[str, Input]:
+    """By the name of the argument that would give it. One that is not known has no value.
+
+    A `whole_drill` ran the job as it is, so its checkpoint interval counts too, and it asks for nothing more.
+    """
     inputs = [
         _given("nodes", "nodes", terms.nodes),
         _given("preemption_rate", "preemptions_per_node_day", terms.preemption_rate * DAY),
         _given("discount", "discount", terms.discount),
         _save_time(report, terms),
-        _restart_time(report, terms),
+        _restart_time(report, terms.restart_time),
         _node_wait(report, terms),
     ]
+    if whole_drill and inputs[-1].value is None:
+        inputs[-1] = replace(
+            inputs[-1], value=0, detail=f"assumed, since {inputs[-1].detail}: give `--node-wait`"
+        )
+    if whole_drill and (interval := report.timings.seconds_between_saves):
+        inputs.append(
+            Input("checkpoint_interval", "interval_seconds", interval, "drill", "measured before the fault")
+        )
     if terms.checkpoint_interval:
         inputs.append(_given("checkpoint_interval", "interval_seconds", terms.checkpoint_interval))
     return {each.argument: each for each in inputs}
@@ -107,10 +118,14 @@ def _save_time(report: Report, terms: Terms) -> Input:
     return Input(*names, report.timings.save_seconds, "drill", detail)
 
 
-def _restart_time(report: Report, terms: Terms) -> Input:
+def restart_seconds(report: Report) -> float | None:
+    return _restart_time(report, None).value
+
+
+def _restart_time(report: Report, given: float | None) -> Input:
     names = "restart_time", "restart_seconds"
-    if terms.restart_time is not None:
-        return _given(*names, terms.restart_time)
+    if given is not None:
+        return _given(*names, given)
     first_step = report.figure("seconds_to_first_step")
     if first_step is None or first_step < 0:
         return Input(*names, None, "drill", "the drill did not time a restart")

@@ -1,0 +1,1 @@
+"""`chaos mltrain drill`: play several standard experiments on one job, and add them up to one scorecard."""

@@ -1,0 +1,100 @@
+"""Drill a job that runs elsewhere: audit it, show the plan, and strike only once that is accepted."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from chaoslib.exceptions import ActivityFailed
+
+from chaosmltrain.activity.arguments import with_nested_variables
+from chaosmltrain.activity.messages import Problem, counted, time_span
+from chaosmltrain.checkpoint.probes import latest_checkpoint
+from chaosmltrain.drilling import validation
+from chaosmltrain.drilling.live import Live
+from chaosmltrain.drilling.playing import experiment_for, play, rehearse
+from chaosmltrain.drilling.scorecard import MID_SAVE, scenario_line
+from chaosmltrain.drilling.tally import Stopped, Tally
+from chaosmltrain.drills.model import Experiment, Target
+from chaosmltrain.runs.current import current_run, run_block
+
+
+def conduct(
+    target: Target, given: Mapping[str, Any], tally: Tally, live: Live, is_accepted: Callable[[], bool]
+) -> None:
+    variables = {**given}
+    if "workload" in variables:
+        variables["checkpoints"] = _audit(variables, tally, live)
+    experiments = {name: experiment_for(target, name, variables) for name in tally.scenarios}
+    settings = {**target.defaults, **variables}
+    reading = with_nested_variables(
+        {name: settings.get(name) for name in ("log", "metric", "pattern")}, settings
+    )
+    for line in (*_plan(experiments), _lost_work(variables, reading, tally)):
+        live.say(line)
+    if not is_accepted():
+        raise Stopped("Nothing was struck, so nothing was shown.")
+    if MID_SAVE not in tally.scenarios:
+        tally.notes.append("No kill in mid-save was tried. Drill the job's command on one machine for that.")
+    with live.showing():
+        for number, (name, experiment) in enumerate(experiments.items(), 1):
+            live.begin(f"{number}/{len(experiments)} {name}")
+            live.say(scenario_line(name, play(name, experiment, tally)))
+    with run_block(None):
+        tally.validation = validation.across_restart(
+            [reading["log"]],
+            reading["metric"],
+            next(iter(tally.played.values())).report,
+            current_run().context(variables).access,
+        )
+
+
+def _audit(variables: Mapping[str, Any], tally: Tally, live: Live) -> str:
+    """Returns where this machine can read the checkpoints."""
+    from chaosmltrain.k8s.audit.live import read_live
+    from chaosmltrain.k8s.audit.model import Assumptions
+    from chaosmltrain.k8s.audit.reach import readable_checkpoints
+    from chaosmltrain.k8s.audit.run import run_audit
+    from chaosmltrain.k8s.client.connection import connect
+
+    context, workload, ns = current_run().context(dict(variables)), variables["workload"], variables["ns"]
+    audit = run_audit(None, workload, ns, Assumptions(), (), context)
+    live.say(f"Audit: {audit['reason']}")
+    for finding in audit["findings"]:
+        tally.notes.append(note := f"Audit, {finding['severity']} `{finding['check']}`: {finding['reason']}")
+        live.say(f"  {note}")
+    if not (place := variables.get("checkpoints")):
+        place = readable_checkpoints(*read_live(connect(context.access), ns, workload))
+        live.say(f"Found the checkpoints in the manifest: {place}.")
+    return place
+
+
+def _plan(experiments: Mapping[str, Experiment]) -> Iterator[str]:
+    for name, experiment in experiments.items():
+        yield f"Plan of `{name}`: {experiment['description']}"
+        for record in (each for each in rehearse(experiment).during("method") if each.is_action):
+            if record.raw["status"] != "succeeded":
+                raise Stopped(record.error)
+            yield f"  {record.output.get('reason', record.name)}"
+
+
+def _lost_work(variables: Mapping[str, Any], reading: Mapping[str, Any], tally: Tally) -> str:
+    try:
+        with run_block(None):
+            newest = latest_checkpoint(variables["checkpoints"], configuration=variables, **reading)
+    except ActivityFailed as error:
+        raise Problem(str(error)) from None
+    if newest["name"] is None:
+        raise Stopped(newest["reason"])
+    tally.found = {
+        "log": reading["log"],
+        "metric": reading["metric"],
+        "checkpoints": variables["checkpoints"],
+        "format": newest["format"],
+    }
+    behind = (
+        "" if newest["steps_behind"] is None else f" and {counted(newest['steps_behind'], 'step')} behind"
+    )
+    return (
+        "Expected lost work, for each fault: the restart and, unless the job saves on the warning, most of "
+        f"one checkpoint interval. The newest checkpoint, {newest['name']}, is "
+        f"{time_span(newest['age_seconds'])} old{behind}."
+    )

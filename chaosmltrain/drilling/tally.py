@@ -1,0 +1,49 @@
+"""What a drill has learned so far. The scorecard is made from this alone, whenever the drill ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from chaosmltrain.evidence.parts import Part
+from chaosmltrain.review.journal import Journal
+from chaosmltrain.review.report import Report
+
+
+class Stopped(Exception):
+    """The job cannot be drilled as it is. That is no verdict on its resume."""
+
+    def __init__(self, reason: str, last_lines: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.last_lines = last_lines
+
+
+@dataclass(frozen=True)
+class Played:
+    """One scenario, as the runner journalled it."""
+
+    experiment: Path
+    journal: Journal
+    report: Report
+
+
+@dataclass
+class Tally:
+    # The job, for a title.
+    subject: str
+    scenarios: Sequence[str]
+    # For the experiments and their journals.
+    folder: Path
+    # The `log`, `metric`, `checkpoints` and `format`, as far as they are known.
+    found: dict[str, Any] = field(default_factory=dict)
+    played: dict[str, Played] = field(default_factory=dict)
+    # By scenario: why it was not played.
+    skipped: dict[str, str] = field(default_factory=dict)
+    # What resuming from a blanked checkpoint showed of the optimizer.
+    optimizer: Part | None = None
+    save_seconds: float | None = None
+    validation: str | None = None
+    notes: list[str] = field(default_factory=list)
+    stopped: Stopped | None = None
+    # The folders that hold what the job wrote.
+    set_aside: list[Path] = field(default_factory=list)
