@@ -39,8 +39,11 @@ def describe_broken(how: str, path: str, broken: Checkpoint, found: Survey) -> d
 class Trap(Protocol):
     """A platform's means to freeze the job whenever it changes a local folder."""
 
-    def run_on(self, path: str, newest: str, is_saving: bool, seconds: float) -> None:
+    def run_on(self, path: str, newest: str, seconds: float) -> None:
         """Let the job run until its next change below `path`, or for `seconds` at most."""
+
+    def be_alert(self) -> None:
+        """For a moment, miss no write, however much that slows the job."""
 
     def freeze(self) -> None:
         """Return once the job can change nothing more."""
@@ -109,8 +112,9 @@ class SaveAim:
             elif should_stop():
                 raise Problem("The run was interrupted.")
             else:
-                newest = self._whole.path if self._whole else ""
-                trap.run_on(self._path, newest, bool(saves.unfinished()), saves.interval)
+                if len(seen) == 2 and not self._growth:
+                    trap.be_alert()  # One has passed unseen, perhaps amid the writes to a log.
+                trap.run_on(self._path, self._whole.path if self._whole else "", saves.interval)
         if len(seen) > 1 and not self._let_one_pass:
             why = "an object shows only once it is whole" if "://" in self._path else "they are too quick"
             raise Problem(
@@ -133,6 +137,8 @@ class SaveAim:
             # If one has ended with no such moment, as after one big write, the next will have none either.
             self._let_one_pass |= self._growth is not None
             return None
+        if not self._growth:
+            trap.be_alert()
         if not self._growth or self._growth[0] != save.size_bytes:
             self._growth = save.size_bytes, now
         is_early = newest and 2 * save.size_bytes < newest.size_bytes

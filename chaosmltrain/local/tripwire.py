@@ -48,7 +48,6 @@ class Tripwire:
         self._frozen_at: float | None = None
         self._thawed_at = time.monotonic()
         self._allowance = _ALLOWANCE_SECONDS
-        self._was_saving = False
 
     def __enter__(self) -> "Tripwire":
         return self
@@ -61,10 +60,10 @@ class Tripwire:
     def __bool__(self) -> bool:
         return bool(self._leaders)
 
-    def run_on(self, path: str, newest: str, is_saving: bool, seconds: float) -> None:
-        if is_saving and not self._was_saving:
-            self._allowance = _ALLOWANCE_SECONDS
-        self._was_saving = is_saving
+    def be_alert(self) -> None:
+        self._allowance = _ALLOWANCE_SECONDS
+
+    def run_on(self, path: str, newest: str, seconds: float) -> None:
         self._arm(path, newest)
         if self._frozen_at:
             self._signal(signal.SIGCONT)

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from tests.support.experiments import activity, load, shipped
+from tests.support.checkpoints import safetensors_file, write
+from tests.support.experiments import activity, check, experiment, load, shipped
 
 pytestmark = [pytest.mark.e2e, pytest.mark.slow]
 
@@ -36,6 +37,17 @@ def test_a_save_in_place_fails_and_the_torn_checkpoint_is_named(chaos, if_damage
     assert (parts["saving"]["cause"], parts["progress"]["cause"]) == ("unsafe_save", progress)
     torn = run.output("preempt-during-a-save")["save"]
     assert f"A resume picks {torn}, which the fault tore" in run.summary["reason"]
+
+
+def test_overwriting_the_only_checkpoint_fails_with_no_strike(chaos):
+    write(chaos.folder / "out", {"last.safetensors": safetensors_file()})
+    save = "cp out/last.safetensors whole; while sleep 0.2; do cat whole > out/last.safetensors; done"
+    start = check("local.actions.start_training", command=f"echo step 1 loss 2.5; {save}")
+    strike = activity("local.actions.preempt_training", checkpoint="out", during_save=True)
+    run = chaos.run(experiment([start, check("training.probes.loss_continuity", timeout="10m")], [strike]))
+    assert verdict(run) == (1, "fail", "unsafe_save"), run
+    review = chaos("mltrain", "review", run.journal_path)
+    assert review.code == 1 and "overwrites last.safetensors" in review.console, review
 
 
 def test_recover_sets_the_torn_checkpoint_aside(chaos):
