@@ -112,7 +112,7 @@ def _is_meant_to_run(run: Run, records: list[Record]) -> bool:
     # Contents that could not be compared say nothing of whether the job runs.
     records = [each for each in records if each.provider.get("func") != "state_continuity"]
     told = [found for record in records if (found := record.read(FaultAware)) and found.status != PASS]
-    is_down = any(found.cause is None or found.cause in CAUSES["progress"] for found in told)
+    is_down = any(found.cause in (None, "unsafe_save", *CAUSES["progress"]) for found in told)
     return not (is_down or any(training.change.undone for training in run.trainings.values()))
 
 

@@ -36,8 +36,6 @@ class Deadline:
         reported = self.elapsed
         while True:
             expired = self.remaining == 0
-            if on_main_thread():
-                Deadline.awaited[0] = awaited
             yield
             if expired:
                 return
@@ -45,6 +43,8 @@ class Deadline:
                 reported = self.elapsed
                 text = awaited if isinstance(awaited, str) else awaited()
                 logger.info("Waiting for %s (%.0f s of %g s)", text, self.elapsed, self.seconds)
+            if on_main_thread():
+                Deadline.awaited[0] = awaited
             self.sleep(every)
 
     def sparse_polls(self, awaited: str | Callable[[], str]) -> Iterator[None]:

@@ -76,7 +76,13 @@ _BY_FRAMEWORK = {
     "lightning": {
         **dict.fromkeys((*_STATE, *_RESUME), _WHOLE_FIT),
         "data_replayed": (
-            f"{_STATEFUL_LOADER}, whose position Lightning saves; or save at the end of an epoch."
+            f"{_STATEFUL_LOADER}, whose position Lightning saves, or a sampler with `set_epoch`. After "
+            "`seed_everything`, a plain `shuffle=True` begins again with the order of the first epoch."
+        ),
+        "exited_early": (
+            "Lightning exits with code 0 after SIGTERM. Catch `SIGTERMException` around `fit` and exit "
+            "with 143; or, if your scheduler relaunches the job whatever its exit code, drill with "
+            "`--restart always`."
         ),
         "unsafe_save": "Keep two checkpoints (`save_top_k`), and pass `ckpt_path=` the newest that loads.",
         UNUSED_WARNING: (

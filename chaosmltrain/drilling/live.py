@@ -1,5 +1,6 @@
 """The line that tells what the drill is doing. It goes to standard error."""
 
+import os
 import shutil
 import sys
 import threading
@@ -69,4 +70,4 @@ class Live:
             and f"about {time_span(round(max(5, left), -1 if left > 20 else 0)).replace('.0 ', ' ')} left",
             awaited and f"waiting for {awaited}",
         )
-        return printable(hidden(" | ".join(filter(None, told))))[:width]  # type: ignore[arg-type]
+        return printable(hidden(" | ".join(filter(None, told)).replace(f"{os.getcwd()}/", "")))[:width]  # type: ignore[arg-type]

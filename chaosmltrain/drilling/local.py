@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.drilling import outlook, places, validation
-from chaosmltrain.drilling.discovery import Discovery, Found, too_short
+from chaosmltrain.drilling.discovery import Discovery, Found
 from chaosmltrain.drilling.live import Live
 from chaosmltrain.drilling.playing import experiment_for, play
 from chaosmltrain.drilling.replays import Replays
@@ -106,11 +106,11 @@ class _Drill:
         state, report = running.training.state(), played.report
         if is_fresh and report.status == INCONCLUSIVE and state.phase == "succeeded":
             if position == 0:
-                raise running.stopped(too_short("before a preemption could be judged"))
-            self._tally.notes.append(too_short(f"during the scenario `{name}`"))
+                raise running.stopped(outlook.ended_early("before a preemption could be judged"))
+            self._tally.notes.append(outlook.ended_early(f"during the scenario `{name}`"))
         if is_fresh and position == 0:
             logs = filter(None, (found.log, running.training.orders.outputs[0]))
-            metric, access = self._job.variables.get("metric"), running.run.context().access
+            metric, access = found.metric, running.run.context().access
             self._tally.validation = validation.across_restart(logs, metric, report, access)
         if report.status == FAIL or not running.is_running:
             self._end_training()
@@ -137,7 +137,7 @@ class _Drill:
         log = found.log and places.shown(found.log)
         wait = found.start_seconds + max(_INTERVALS * found.interval_seconds, _POINTS * found.view.usual_gap)
         self._learned = {"checkpoints": place, "timeout": round(max(_LEAST_TIMEOUT_SECONDS, 3 * wait))}
-        self._learned |= {"log": log} if log else {}
+        self._learned |= {name: value for name, value in (("log", log), ("metric", found.metric)) if value}
         self._tally.found = {
             "log": log,
             "metric": history.metric,

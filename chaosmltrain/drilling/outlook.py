@@ -48,10 +48,17 @@ def too_short(command: str) -> str | None:
 
 def too_far(interval: Setting | None, step: int, pace: float, timeout: float) -> str | None:
     """The job is at `step`, and has yet to save."""
-    if not interval or (seconds := (-step % interval.steps) / pace) < _MARGIN * timeout:
+    if not interval or pace <= 0 or (seconds := (-step % interval.steps) / pace) < _MARGIN * timeout:
         return None
     return (
         f"The first checkpoint is about {time_span(round(seconds))} away: {interval}, and the job makes "
         f"{pace:.3g} steps per second. For the drill, lower `{interval.name}` to about "
         f"{max(10, int(float(f'{20 * pace:.1g}')))}, or raise `--timeout`."
+    )
+
+
+def ended_early(when: str) -> str:
+    return (
+        f"The run is too short to drill: it finished {when}. A drill takes about {INTERVALS_NEEDED} "
+        f"checkpoint intervals: give the job more steps or epochs, or {SAVE_MORE_OFTEN}."
     )

@@ -9,8 +9,9 @@ from pathlib import Path
 from chaosmltrain.logs.formats import mlflow
 from chaosmltrain.logs.sources.finding import is_named_like_a_log
 from chaosmltrain.saves import names
+from chaosmltrain.saves.boosters import is_named_like_a_booster
 from chaosmltrain.saves.candidates import candidate_for, may_be_a_save
-from chaosmltrain.saves.formats import files, tensorflow
+from chaosmltrain.saves.formats import tensorflow
 from chaosmltrain.saves.model import Layout
 from chaosmltrain.storage.base import Entry
 
@@ -19,6 +20,7 @@ IsNew = Callable[[str], bool]
 
 _DEEPEST_FILE = 6
 _OF_A_LAUNCH = re.compile(r"(?<=tfevents\.).*|[0-9a-f]{8}[0-9a-f-]*|(?<!\d)\d\d[-_:]\d\d[-_:]\d\d")
+_A_MODEL = re.compile(r"(model|checkpoint|ckpt)[-_\d]*\.")
 _URL = re.compile(r"(?P<flag>[\w.-]+)[= ](?P<url>(?:gs|s3|az|abfss?)://[^\s'\"]+)")
 _OUTPUT, _INPUT = re.compile("out|save|ckpt|checkpoint"), re.compile("load|init|pretrain|from|resume|log")
 
@@ -30,7 +32,9 @@ def checkpoints_of(path: str, is_new: IsNew) -> str | None:
     sure = [each for each, c in folders.items() if c.is_surely_a_save or c.parsed.is_temporary]
     likely = [each for each, c in folders.items() if c.is_likely_a_save]
     is_a_save = (
-        may_be_a_save(file.name) or files.is_examined(file.name) or tensorflow.MEMBER.fullmatch(file.name)
+        may_be_a_save(file.name)
+        or is_named_like_a_booster(file.name)
+        or tensorflow.MEMBER.fullmatch(file.name)
     )
     save = sure[-1] if sure else likely[0] if likely else file if is_a_save else None
     if save is None:
@@ -44,7 +48,7 @@ def log_of(path: str, is_new: IsNew) -> str | None:
     """A path, or a pattern that also matches later launches' logs. None if it is not named like a log."""
     if run := mlflow.run_of(path):
         path = run
-    elif not is_named_like_a_log(path):
+    elif not is_named_like_a_log(path) or _A_MODEL.match(os.path.basename(path)):
         return None
     parts = [(each.name, is_new(str(each))) for each in reversed([Path(path), *Path(path).parents][:-1])]
 

@@ -23,7 +23,7 @@ from chaosmltrain.drilling.playing import experiment_for, logging_to
 from chaosmltrain.drilling.session import Job
 from chaosmltrain.drilling.tally import Stopped, Tally
 from chaosmltrain.drills import TARGETS, templates
-from chaosmltrain.drills.local import DRILL_SCENARIOS
+from chaosmltrain.drills.local import DRILL_SCENARIOS, USUAL_SCENARIOS
 from chaosmltrain.drills.model import Experiment, Target, build
 from chaosmltrain.local import gate
 from chaosmltrain.local.commands import Command
@@ -76,7 +76,7 @@ def of(command: Sequence[str], flags: Collection[str], scenarios: Sequence[str])
         )
     target = TARGETS[elsewhere[0] if elsewhere else "local"]
     known = {name: name for name in target.scenarios} if elsewhere else DRILL_SCENARIOS
-    usual = [elsewhere[1]] if elsewhere else [name for name in known if name != "damaged-checkpoint"]
+    usual = [elsewhere[1]] if elsewhere else list(USUAL_SCENARIOS)
     asked = [name.strip() for each in scenarios for name in each.split(",")]
     chosen = [name.removeprefix("+") for name in asked] + (
         usual if all(name.startswith("+") for name in asked) else []

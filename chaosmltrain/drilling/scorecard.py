@@ -7,6 +7,7 @@ from chaosmltrain.activity.messages import counted, listed, time_span
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Status
 from chaosmltrain.drilling.fixes import fix_for
 from chaosmltrain.drilling.tally import Played, Tally
+from chaosmltrain.drills.local import USUAL_SCENARIOS
 from chaosmltrain.evidence import parts
 from chaosmltrain.evidence.parts import ABSENT, CAUSES, KEPT, UNKNOWN, Part, Parts
 from chaosmltrain.evidence.results import Continuity
@@ -165,15 +166,14 @@ def _verdict(tally: Tally, table: Parts, findings: Sequence[Finding]) -> tuple[S
             INCONCLUSIVE,
             f"Nothing failed, but no scenario showed that `{missing}` is kept. {table[missing].evidence}",
         )
+    answer = "Safe on Spot" if set(USUAL_SCENARIOS) <= set(tally.scenarios) else "Safe as far as tried"
     kept = [name for name in REQUIRED if table[name].status == KEPT]
     survived = (
         counted(len(tally.scenarios), "scenario")
         if len(tally.scenarios) > 1
         else f"the scenario `{tally.scenarios[0]}`"
     )
-    reason = (
-        f"Safe on Spot: the job came through {survived} with its {', '.join(kept[:-1])} and {kept[-1]} kept."
-    )
+    reason = f"{answer}: the job came through {survived} with its {', '.join(kept[:-1])} and {kept[-1]} kept."
     return PASS, f"{reason} {parts.not_seen(table)}".strip()
 
 

@@ -23,13 +23,19 @@ def across_restart(logs: Iterable[str], metric: str | None, report: Report, acce
     return None
 
 
-def _read(query: LogQuery, access: Access) -> History | None:
-    """None if the log has no such thing."""
+def metric_in(query: LogQuery, access: Access) -> str | None:
+    """The name of the log's validation loss, if it has one besides the metric of the query."""
+    reader = LogReader(query, access)
     with suppress(Problem):
-        (reader := LogReader(query, access)).read()
-        losses = [name for name in reader.names if names.is_validation(name) and "loss" in names.words(name)]
-        plain = [name for name in sorted(losses, key=lambda name: (len(name), name)) if "best" not in name]
-        return LogReader(replace(query, metric=plain[0], pattern=None), access).read() if plain else None
+        reader.read()
+    losses = [name for name in reader.names if name != query.metric and names.is_validation_loss(name)]
+    return min(losses, key=lambda name: ("loss" not in names.words(name), len(name), name), default=None)
+
+
+def _read(query: LogQuery, access: Access) -> History | None:
+    with suppress(Problem):
+        if metric := metric_in(query, access):
+            return LogReader(replace(query, metric=metric), access).read()
     return None
 
 

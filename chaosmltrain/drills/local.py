@@ -44,6 +44,7 @@ DRILL_SCENARIOS = {
     "mid-save": "own-trainer-mid-save",
     "damaged-checkpoint": "own-trainer-damaged",
 }
+USUAL_SCENARIOS = ("kill", "second", "warning", "mid-save")
 
 LOCAL = Target(
     needed="command checkpoints",

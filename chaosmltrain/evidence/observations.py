@@ -28,8 +28,9 @@ class Fault:
     checkpoints: Marks = field(default_factory=dict)
     # It does nothing to the training until a later fault restarts that, and has no `hit` before then.
     latent: bool = False
-    # What the restart meets: its `name`, `step`, `how` ("torn", "damaged", or "aimed" at by another tool) and
-    # whether a resume `picked` it; and the newest whole one in `path`, as `fallback` and `fallback_*`.
+    # What the restart meets: its `name`, `step`, `how` ("torn", "whole", "damaged", "aimed" at by another
+    # tool) and whether a resume `picked` it; and the newest whole one in `path`, as `fallback` and
+    # `fallback_*`.
     broken_checkpoint: Mapping[str, Any] = field(default_factory=dict)
     # It did not strike, because the save in its sights had given up the only checkpoint. A sentence.
     unsafe_save: str = ""

@@ -1,5 +1,6 @@
 """Time a fault against the checkpoints: inside a save, or after a damage and before the next save."""
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -10,8 +11,10 @@ from chaosmltrain.activity.messages import Problem, logger
 from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import Fault, Witness
+from chaosmltrain.faults.arrivals import Arrivals
 from chaosmltrain.faults.only_save import was_given_up
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, Saves, identity
+from chaosmltrain.runs.ledger import Change
 from chaosmltrain.runs.run import Run
 from chaosmltrain.saves.model import Checkpoint, Survey
 
@@ -39,8 +42,8 @@ def describe_broken(how: str, path: str, broken: Checkpoint, found: Survey) -> d
 class Trap(Protocol):
     """A platform's means to freeze the job whenever it changes a local folder."""
 
-    def run_on(self, path: str, newest: str, seconds: float) -> None:
-        """Let the job run until its next change below `path`, or for `seconds` at most."""
+    def run_on(self, path: str, newest: str, seconds: float) -> bool:
+        """Let the job run until its next change below `path`, or for `seconds` at most. Did one stop it?"""
 
     def be_alert(self) -> None:
         """For a moment, miss no write, however much that slows the job."""
@@ -75,6 +78,15 @@ class Torn:
     aside: str
 
 
+def tearing(save: Checkpoint, watch: CheckpointWatch, run: Run, fault: int) -> Change:
+    """It is not the fault's own, or its `duration` would clear the save away before the job has met it."""
+    aside, sizes = str(run.folder / f"torn-{fault}"), {each.path: each.size for each in save.files}
+    if watch.path.startswith("gs://"):
+        aside = "/".join([*watch.path.split("/")[:3], ".chaosmltrain", f"{run.id}-torn-{fault}"])
+    torn = Torn(watch.path, asdict(watch.layout), save.name, sizes, save.modified, aside)
+    return Change("checkpoint.torn", f"struck the save of {save.path}", asdict(torn))
+
+
 class SaveAim:
     def __init__(self, watch: CheckpointWatch, timeout: float) -> None:
         self._saves, self._path, self._timeout = Saves(watch), watch.path, timeout
@@ -83,6 +95,8 @@ class SaveAim:
         # The size of the save under way, and since when it has had that.
         self._growth: tuple[int, float] | None = None
         self._let_one_pass = False
+        # Set if what is struck is no unfinished checkpoint that a survey would find.
+        self._is_unlisted = False
 
     def await_save(self, witness: Witness | None, trap: Trap | None = None) -> None:
         """Return in a save that began after the call. One that is already under way may be about to end."""
@@ -90,11 +104,15 @@ class SaveAim:
         trap = None if "://" in self._path else trap
         seen: set[float] = set()
         self._look()
+        arrivals, has_tripped = Arrivals(self._whole) if trap and self._whole else None, False
         logger.info("  Waiting for a save in %s to begin.", self._path)
         for _ in deadline.polls(f"a save in {self._path} to begin", 0):
             save = self._look()
             if trap:
                 save = self._frozen_in(save, trap)
+            if trap and arrivals and has_tripped and not self._growth and saves.found.newest:
+                trap.freeze()
+                self._is_unlisted = bool(save := arrivals.at_a_stop(saves.found.newest))
             if save and saves.found.newest:
                 self.save = save
                 return trap.disarm() if trap else None
@@ -114,7 +132,7 @@ class SaveAim:
             else:
                 if len(seen) == 2 and not self._growth:
                     trap.be_alert()  # One has passed unseen, perhaps amid the writes to a log.
-                trap.run_on(self._path, self._whole.path if self._whole else "", saves.interval)
+                has_tripped = trap.run_on(self._path, self._whole.path if self._whole else "", saves.interval)
         if len(seen) > 1 and not self._let_one_pass:
             why = "an object shows only once it is whole" if "://" in self._path else "they are too quick"
             raise Problem(
@@ -157,14 +175,6 @@ class SaveAim:
             return UnsafeSave(f"The trainer {how} {save.name}, and meanwhile {danger}")
         return Problem(f"Refusing to strike: while {save.name} is written, {danger}")
 
-    def undo_data(self, run: Run, fault: int) -> dict[str, Any]:
-        """For the save as it was last seen."""
-        aside, save = str(run.folder / f"torn-{fault}"), self.save
-        if self._path.startswith("gs://"):
-            aside = "/".join([*self._path.split("/")[:3], ".chaosmltrain", f"{run.id}-torn-{fault}"])
-        layout, sizes = asdict(self._saves.watch.layout), {each.path: each.size for each in save.files}
-        return asdict(Torn(self._path, layout, save.name, sizes, save.modified, aside))
-
     def aimed(self) -> dict[str, Any]:
         """The save that another tool is about to strike."""
         return describe_broken("aimed", self._path, self.save, self._saves.found)
@@ -175,6 +185,9 @@ class SaveAim:
         if unfinished := self._saves.unfinished():
             self.save = unfinished[-1]
             return describe_broken("torn", self._path, self.save, self._saves.found)
+        if self._is_unlisted and os.path.lexists(self.save.path):
+            how = "torn" if self.save.problem else "whole"
+            return {**describe_broken(how, self._path, self.save, self._saves.found), "picked": False}
         raise Problem(
             f"The fault missed the save: {self.save.name} was no longer being written when it landed. "
             "Give less grace, or use a quicker fault."

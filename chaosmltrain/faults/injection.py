@@ -28,13 +28,24 @@ from chaosmltrain.activity.signals import should_stop
 from chaosmltrain.activity.waiting import Deadline
 from chaosmltrain.evidence.observations import Concluded, Fault, Hit, Landed, Marks, Witness
 from chaosmltrain.evidence.results import FaultResult
-from chaosmltrain.faults.aiming import SaveAim, Trap, UnsafeSave, pending_damage, require_untouched
+from chaosmltrain.faults.aiming import (
+    SaveAim,
+    Trap,
+    UnsafeSave,
+    describe_broken,
+    pending_damage,
+    require_untouched,
+    tearing,
+)
 from chaosmltrain.runs.activities import Activity, activity
-from chaosmltrain.runs.checkpoint_watch import require_checkpoint
+from chaosmltrain.runs.checkpoint_watch import CheckpointWatch, require_checkpoint
 from chaosmltrain.runs.ledger import Change
 from chaosmltrain.runs.run import Context
+from chaosmltrain.saves.model import Checkpoint
 
 _WITNESS_SECONDS = 0.5
+# A checkpoint that had stood unfinished for longer than this was torn before.
+_SAVE_PAUSE_SECONDS = 2
 
 
 class Injection:
@@ -61,8 +72,9 @@ class Injection:
         self.allow_unconfirmed = allow_unconfirmed
         self.during_save = during_save
         self._aim: SaveAim | None = None
+        self._guarded: CheckpointWatch | None = None
         if checkpoint:
-            watch = self.run.checkpoints.watch(checkpoint, self.access)
+            watch = self._guarded = self.run.checkpoints.watch(checkpoint, self.access)
             require_checkpoint(watch, max_checkpoint_age)
             self._aim = SaveAim(watch, save_timeout) if during_save else None
         elif max_checkpoint_age is not None or during_save:
@@ -125,10 +137,7 @@ class Injection:
             run.recorder.witnesses[self.number] = witness
         try:
             if self._aim and ends_processes:
-                # Not the fault's own, or its `duration` would clear the save away before the job has met it.
-                what = f"struck the save of {self._aim.save.path}"
-                data = self._aim.undo_data(run, self.number)
-                self._torn = run.record(Change("checkpoint.torn", what, data), self.access)
+                self._torn = run.record(self._tearing(self._aim.save), self.access)
             else:
                 run.ledger.save()
             for watch in run.logs.all():
@@ -159,11 +168,33 @@ class Injection:
         if self._aim:
             self._save = self._aim.aimed() if self._by_another_tool else self._aim.confirm()
             if self.fault.ends_processes:
-                self._torn.data = self._aim.undo_data(self.run, self.number)
+                self._torn.data = self._tearing(self._aim.save).data
         if self._damage:
             require_untouched(self._damage.broken_checkpoint, self.run, self.access)
             return self._damage.broken_checkpoint
-        return self._save if self._aim and self.fault.ends_processes else {}
+        if not self.fault.ends_processes:
+            return {}
+        return self._save if self._aim else self._torn_by_chance()
+
+    def _torn_by_chance(self) -> Mapping[str, Any]:
+        """Any fault may fall into a save, and the end of a grace period often does."""
+        watch, witness = self._guarded, self.run.recorder.witnesses.get(self.number)
+        with suppress(Problem):
+            # While an old process is left, the save may yet be finished.
+            if watch and witness and "://" not in watch.path and witness().replaced:
+                found = watch.survey()
+                if (
+                    found.pick
+                    and found.pick.problem
+                    and found.pick.modified > self.fault.struck_at - _SAVE_PAUSE_SECONDS
+                ):
+                    self.run.record(self._tearing(found.pick), self.access)
+                    return describe_broken("torn", watch.path, found.pick, found)
+        return {}
+
+    def _tearing(self, save: Checkpoint) -> Change:
+        assert self._guarded
+        return tearing(save, self._guarded, self.run, self.number)
 
     def landed(self, reason: str, hit: bool | None, duration: float | None = None, **changed: Any) -> Result:
         """The action's result. The changes are undone after `duration`, or else when the run ends."""
@@ -173,7 +204,8 @@ class Injection:
             raise Problem(f"The fault missed the training: {reason}")
         self.mark_landing()
         if self._aim:
-            reason += f" {self._save['name']} was being written."
+            state = "had just appeared, whole" if self._save["how"] == "whole" else "was being written"
+            reason += f" {self._save['name']} {state}."
             changed |= {"save": self._save["name"], "in_save": None if self._by_another_tool else True}
         if self._damage:
             recorder.note(Hit(self._damage.number, True))

@@ -63,7 +63,7 @@ class Tripwire:
     def be_alert(self) -> None:
         self._allowance = _ALLOWANCE_SECONDS
 
-    def run_on(self, path: str, newest: str, seconds: float) -> None:
+    def run_on(self, path: str, newest: str, seconds: float) -> bool:
         self._arm(path, newest)
         if self._frozen_at:
             self._signal(signal.SIGCONT)
@@ -72,13 +72,14 @@ class Tripwire:
             self._allowance = min(self._allowance + spare, _ALLOWANCE_SECONDS)
             self._frozen_at, self._thawed_at = None, now
         end = time.monotonic() + seconds
-        while not any(map(is_stopped, self._leaders)):
+        while not (has_tripped := any(map(is_stopped, self._leaders))):
             if time.monotonic() - self._thawed_at > _LONGEST_UNSEEN_SECONDS:
                 break
             if time.monotonic() >= end:
-                return
+                return False
             time.sleep(_POLL_SECONDS)
         self._stop()
+        return has_tripped
 
     def freeze(self) -> None:
         self._stop()

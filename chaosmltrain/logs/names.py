@@ -44,7 +44,7 @@ _SETTINGS = _set(
     "min max std var ppl perplexity time final less count num threshold diff delta grad lowest improved"
 )
 _NOT_THE_RATE = _SETTINGS | _VALIDATION | _set("decay warmup step steps loss init")
-_STAND_INS = _set("cost nll xent ce crossentropy mse objective obj elbo logloss rmse")
+_STAND_INS = _set("cost nll xent ce crossentropy mse objective obj elbo logloss rmse mae l1 l2 huber")
 _LOSS_WORD = re.compile(r"loss(?:es)?")
 _WORD = re.compile(r"[^\W_]+")
 
@@ -63,6 +63,12 @@ def canonical(name: str) -> str:
 
 def is_validation(name: str) -> bool:
     return not _VALIDATION.isdisjoint(words(name))
+
+
+def is_validation_loss(name: str) -> bool:
+    """Such as `val_loss`, or a booster's `validation_0-rmse`."""
+    rest = [word for word in words(name) if not (word in _VALIDATION or word.isdigit())]
+    return is_validation(name) and loss_grade("_".join(rest)) is not None
 
 
 @lru_cache(maxsize=16384)

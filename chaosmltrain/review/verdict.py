@@ -56,7 +56,9 @@ def judge_record(record: Record, journal: Journal) -> Verdict:
         hint = own.hint or "Make this check pass with no fault, then run the drill again."
         reason = f"The baseline did not hold, so no fault was injected. {own.reason}"
         return Verdict(INCONCLUSIVE, reason, hint=hint)
-    if record.phase == "method" and own.status == FAIL and not _follows_fault(record, journal):
+    # A fault that would destroy the only checkpoint proves that without striking.
+    is_early = own.cause != "unsafe_save" and not _follows_fault(record, journal)
+    if record.phase == "method" and own.status == FAIL and is_early:
         return Verdict(INCONCLUSIVE, f"Before any fault: {own.reason}", hint=own.hint)
     return own
 

@@ -21,17 +21,22 @@ def boosters_in(folder: Folder) -> list[Candidate]:
     """The longest file of a series speaks for it, so that one that is still empty counts as torn."""
     series = defaultdict(list)
     for entry in folder.children.values():
-        parsed = names.parse(entry.name)
-        name = parsed.final.lower()
-        is_named_so = (parsed.step is not None or _LIKELY.search(name)) and not _UNLIKELY.search(name)
-        is_readable = not (entry.is_dir or entry.cold or is_alias(entry, folder))
-        if is_named_so and is_readable and re.search(f"{boosted.SUFFIX}$", name):
-            series[parsed.series].append(entry)
+        if is_named_like_a_booster(entry.name) and not (
+            entry.is_dir or entry.cold or is_alias(entry, folder)
+        ):
+            series[names.parse(entry.name).series].append(entry)
     found = []
     for key in sorted(series, key=lambda key: (not _LIKELY.search(key), -len(series[key])))[:_MOST_SERIES]:
         if kind := _format_of(folder, max(series[key], key=lambda entry: entry.size)):
             found += [Candidate(e.name, names.parse(e.name), "files", (e,), kind) for e in series[key]]
     return found
+
+
+def is_named_like_a_booster(name: str) -> bool:
+    parsed = names.parse(name)
+    final = parsed.final.lower()
+    is_likely = (parsed.step is not None or _LIKELY.search(final)) and not _UNLIKELY.search(final)
+    return bool(is_likely and re.search(f"{boosted.SUFFIX}$", final))
 
 
 def _format_of(folder: Folder, entry: Entry) -> str | None:

@@ -147,7 +147,7 @@ def missed_fallback(found: Timeline, strike: Strike) -> str | None:
     if number is None or not (broken := fault.broken_checkpoint):
         return None
     name, how, earlier = broken["name"], broken["how"], broken["fallback_step"]
-    if how == "torn":
+    if how in ("torn", "whole"):
         return None  # The storage showed it.
     if number in found.carried_on:
         return f"The training did not restart, so it never met {name}."

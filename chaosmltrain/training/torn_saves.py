@@ -19,10 +19,10 @@ def _blame(strike: Strike, cause: str | None) -> Part | None:
     torn = strike.fault.broken_checkpoint
     if not (torn.get("how") == "torn" and torn["picked"] and cause in _OUTCOMES):
         return None
+    other = f"although {torn['fallback']} is whole" if torn["fallback"] else "with no other to go back to"
     return lost(
         UNSAFE,
-        f"A resume picks {torn['name']}, which the fault tore, and the job {_OUTCOMES[cause]}, "
-        f"although {torn['fallback']} is whole.",
+        f"A resume picks {torn['name']}, which the fault tore, and the job {_OUTCOMES[cause]}, {other}.",
     )
 
 
@@ -43,7 +43,11 @@ def blamed(found: Timeline, trouble: Verdict | None) -> Verdict | None:
 def at_restart(found: Timeline, number: int, progress: Part, saving: Part) -> Part:
     """`saving`, with what became of a save that was torn just before that attempt."""
     strike = next((each for each in reversed(found.strikes) if each.next_attempt == number), None)
-    if not strike or (torn := strike.fault.broken_checkpoint).get("how") != "torn":
+    torn = strike.fault.broken_checkpoint if strike else {}
+    if torn.get("how") == "whole" and not saving.cause:
+        whole = f"{torn['name']} got its name only once it was whole, so no kill can tear it."
+        return replace(saving, evidence=f"{whole} {saving.evidence}")
+    if not strike or torn.get("how") != "torn":
         return saving
     if progress.cause == "restarted_from_scratch":
         return _blame(strike, progress.cause) or saving

@@ -156,6 +156,39 @@ def test_a_save_of_microseconds_is_torn_and_then_set_aside(pattern, piece, least
     assert [each.read_bytes() for each in Path().rglob(f"torn-1/{torn.name}")] == [left]
 
 
+RENAMING = """
+import os, shutil, sys, time
+for step in range(20, 10**6, 10):
+    time.sleep(0.05)
+    os.replace(shutil.copy("whole", sys.argv[1]), f"job/step-{step}.safetensors")
+"""
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("draft", "told"),
+    [("elsewhere", "safetensors had just appeared, whole."), ("job/next", " next was being written.")],
+)
+def test_a_save_that_no_survey_sees_unfinished_is_struck_all_the_same(draft, told):
+    write(".", {"job/step-10.safetensors": WHOLE, "whole": WHOLE})
+    start_training([sys.executable, "-c", RENAMING, draft], restart="never")
+    assert preempt_training(checkpoint="job", during_save=True, save_timeout=60)["reason"].endswith(told)
+
+
+def test_a_save_that_the_end_of_the_grace_period_tears_is_to_blame_and_is_set_aside():
+    write("job", FIRST)
+    resume = "[ -e job/step-20.safetensors ] && exit 1"
+    start_training(
+        f"{resume}; trap ': > job/step-20.safetensors; exit 1' TERM; echo step 15 loss 2; sleep 600 & wait",
+        max_restarts=0,
+    )
+    training_summary(timeout=60)
+    preempt_training(checkpoint="job", grace_period=60)
+    assert loss_continuity(timeout=60)["cause"] == "unsafe_save"
+    undo_faults()
+    assert os.listdir("job") == ["step-10.safetensors"]
+
+
 def test_a_wait_in_vain_leaves_nothing_frozen():
     write("job", FIRST)
     start_training("while :; do echo >> job/log; done")

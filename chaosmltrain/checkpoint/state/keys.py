@@ -35,7 +35,7 @@ def check(crossing: Crossing) -> Parts:
                 f"{start.name}, which the job resumed from, holds no {what}, but {holders[-1].name} does."
             )
             tables.append({parts.part_lost_by(cause): lost(cause, evidence)})
-    if not any(_holds(save, roles.OPTIMIZER) for save in (start, *others)):
+    if not (start.content.trees or any(_holds(save, roles.OPTIMIZER) for save in (start, *others))):
         tables.append({"optimizer": _never_saved(start)})
     return parts.of_one_restart(*tables)
 

@@ -136,7 +136,7 @@ def _is_timestamp(token: re.Match[str], gap: str) -> bool:
 
 
 def _name(gap: str, wanted: names.Wanted) -> str:
-    gap = _WRAPPER.sub("", gap[-200:]).rstrip(" \t:=[('\"#>~")
+    gap = _WRAPPER.sub("", gap[-200:].replace("'s ", " ")).rstrip(" \t:=[('\"#>~")
     label = _BREAK.split(gap)[-1].replace("(", " ").replace(")", " ")
     parts = [word.strip("-.") for word in label.split() if names.words(word)]
     endings = [" ".join(parts[start:]) for start in range(max(0, len(parts) - 5), len(parts))]
