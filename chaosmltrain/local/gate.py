@@ -27,7 +27,7 @@ class Write(NamedTuple):
     path: str
     # It changes the file's own bytes, and not only what that name stands for.
     in_place: bool = False
-    # For a rename: the name that it takes away.
+    # For a rename or a hard link: the file's present name.
     source: str | None = None
 
 
@@ -59,8 +59,8 @@ _CALLS = (
     _Call((84, None), (None, 0)),  # rmdir
     _Call((83, None), (None, 0)),  # mkdir
     _Call((258, 34), (0, 1)),  # mkdirat
-    _Call((86, None), (None, 1)),  # link
-    _Call((265, 37), (2, 3)),  # linkat
+    _Call((86, None), (None, 1), source=(None, 0)),  # link
+    _Call((265, 37), (2, 3), source=(0, 1)),  # linkat
     _Call((88, None), (None, 1)),  # symlink
     _Call((266, 36), (1, 2)),  # symlinkat
 )

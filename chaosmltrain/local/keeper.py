@@ -44,6 +44,8 @@ class Keeper:
         self.refusal: str | None = None
         self._folder, self._ledgers = run.folder / "files", os.path.realpath(run.folder.parent)
         self._known: dict[str, Kept] = {}
+        # By device and inode: the originals that are only a second name of the user's file.
+        self._links: dict[tuple[int, int] | None, Path] = {}
         # New files in shared folders. They count as the job's only if that is where it saves.
         self._unclaimed: set[str] = set()
         self._claimed: list[str] = []
@@ -110,6 +112,9 @@ class Keeper:
             self.written[write.path] = time.time()
 
     def _keep(self, path: str, in_place: bool) -> None:
+        if in_place and (link := self._links.get(inode := _inode(path))):
+            os.replace(self._copied(path, link.with_suffix(".draft")), link)
+            del self._links[inode]
         if path in self._known or Path(path).is_relative_to(self._ledgers) or _DATABASE.fullmatch(path):
             return
         is_shared = _is_shared(path) and not any(map(Path(path).is_relative_to, self._claimed))
@@ -132,17 +137,23 @@ class Keeper:
         with suppress(OSError):
             if not in_place and found.st_nlink == 1:
                 os.link(path, copy, follow_symlinks=False)
+                self._links[found.st_dev, found.st_ino] = copy
         if not os.path.lexists(copy):
-            self.require_room(found.st_size, path)
-            shutil.copy2(path, copy, follow_symlinks=False)
-            if not copy.is_symlink():
-                sync_folder(copy)
+            self._copied(path, copy)
         sync_folder(copy.parent)
         self._note(Kept(path, "file", copy.name, identity(path)), durably=True)
         if in_place and found.st_nlink > 1 and not copy.is_symlink():
             # Its other names would change with it, so the job gets a file of its own.
             self._note(Kept(draft := f"{path}.chaosmltrain", "absent"))
             os.replace(shutil.copy2(copy, draft), path)
+
+    def _copied(self, path: str, copy: Path) -> Path:
+        self.require_room(os.lstat(path).st_size, path)
+        shutil.copy2(path, copy, follow_symlinks=False)
+        if not copy.is_symlink():
+            with copy.open("rb") as file:
+                os.fsync(file.fileno())
+        return copy
 
     def _note(self, kept: Kept, durably: bool = False) -> None:
         with open(self._folder / LIST, "a", encoding="utf-8") as file:
@@ -156,6 +167,13 @@ class Keeper:
         while not self._closed.wait(_HEARTBEAT_SECONDS):
             with suppress(OSError):
                 os.utime(self._folder / LIST)
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = os.lstat(path)
+        return found.st_dev, found.st_ino
+    return None
 
 
 def _touched(write: Write) -> Iterator[tuple[str, bool]]:

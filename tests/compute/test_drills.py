@@ -53,6 +53,15 @@ def test_a_job_that_resumes_passes_with_the_documented_permissions(compute, trai
     assert [permission for permission in compute.used if f"`{permission}`" not in manual] == []
 
 
+def test_one_command_drills_a_vm(chaos, compute, trainer, drill, tmp_path):
+    vm = compute.add_vm("trainer", machine=trainer())
+    until(lambda: any(tmp_path.glob("checkpoints/*.safetensors")))
+    where = ["--project", compute.project, "--zone=us-central1-a", "--instances=trainer", "--var=duration=0"]
+    run = chaos("mltrain", "drill", *where, "--log=train.log", "--checkpoints=checkpoints", "--yes")
+    assert (run.code, vm.boots) == (0, 2), run
+    assert run.console.index("Would stop trainer") < run.console.index("PASS Safe as far as tried")
+
+
 def test_a_replacement_that_starts_from_scratch_fails_with_that_cause(compute, trainer, drill):
     compute.add_group("pool", 1, spot=True, machine=lambda vm: trainer("restarted_from_scratch"))
     run = drill("group-replacement", group="pool")

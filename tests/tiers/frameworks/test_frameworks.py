@@ -5,6 +5,8 @@ import socket
 
 import pytest
 
+from tests.support.drills import causes
+from tests.support.drills import drill as whole_drill
 from tests.support.experiments import ROOT, shipped
 from tests.support.processes import started
 
@@ -47,3 +49,21 @@ def test_torchrun_loses_one_rank(drill, flag, cause):
 def test_hugging_face_trainer(drill, flag, cause):
     run = drill(f"python {ROOT}/examples/huggingface/train.py {flag}", cause, steps=20)
     assert ("optimizer" in run.output("checkpoint-is-complete")["holds"]) == (not flag)
+
+
+def test_one_command_drills_torchrun(chaos, drill):
+    launcher = f"torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    run, result = whole_drill(chaos, "--", *launcher.split(), f"{ROOT}/examples/torchrun/train.py")
+    assert (run.code, result["found"]["checkpoints"]) == (0, "checkpoints"), run
+    assert not started()
+
+
+def test_one_command_drills_the_hugging_face_trainer_and_finds_that_it_saves_in_place(chaos, drill):
+    run, result = whole_drill(chaos, "--", "python", f"{ROOT}/examples/huggingface/train.py")
+    assert (run.code, causes(result), result["parts"]["optimizer"]["status"]) == (
+        1,
+        ["unsafe_save"],
+        "kept",
+    ), run
+    assert "get_last_checkpoint" in result["findings"][0]["fix"]
+    assert not started()
