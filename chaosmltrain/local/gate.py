@@ -29,6 +29,8 @@ class Write(NamedTuple):
     in_place: bool = False
     # For a rename or a hard link: the file's present name.
     source: str | None = None
+    # Afterwards the name stands for a new file, or for an emptied one.
+    is_fresh: bool = False
 
 
 class _Call(NamedTuple):
@@ -40,6 +42,7 @@ class _Call(NamedTuple):
     in_place: bool = False
     source: tuple[int | None, int] | None = None
     flags: int | None = None
+    is_fresh: bool = False
 
 
 # The kernel's name for each, and the number of `seccomp` there.
@@ -49,7 +52,7 @@ _CALLS = (
     _Call((2, None), (None, 0), in_place=True, flags=1),  # open
     _Call((257, 56), (0, 1), in_place=True, flags=2),  # openat
     _OPENAT2,
-    _Call((85, None), (None, 0), in_place=True),  # creat
+    _Call((85, None), (None, 0), in_place=True, is_fresh=True),  # creat
     _Call((76, 45), (None, 0), in_place=True),  # truncate
     _Call((82, None), (None, 1), source=(None, 0)),  # rename
     _Call((264, 38), (2, 3), source=(0, 1)),  # renameat
@@ -61,8 +64,8 @@ _CALLS = (
     _Call((258, 34), (0, 1)),  # mkdirat
     _Call((86, None), (None, 1), source=(None, 0)),  # link
     _Call((265, 37), (2, 3), source=(0, 1)),  # linkat
-    _Call((88, None), (None, 1)),  # symlink
-    _Call((266, 36), (1, 2)),  # symlinkat
+    _Call((88, None), (None, 1), is_fresh=True),  # symlink
+    _Call((266, 36), (1, 2), is_fresh=True),  # symlinkat
 )
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
@@ -152,12 +155,15 @@ def _decoded(thread: int, call: _Call, arguments: list[int]) -> Write | None:
             link = f"/proc/{thread}/{'cwd' if base == _AT_FDCWD else f'fd/{base}'}"
             return text if text.startswith("/") else os.path.join(os.readlink(link), text)
 
-        if call is _OPENAT2 and not int.from_bytes(read(2, 8), sys.byteorder) & _WRITING:
+        flags = 0 if call.flags is None else arguments[call.flags]
+        if call is _OPENAT2 and not (flags := int.from_bytes(read(2, 8), sys.byteorder)) & _WRITING:
             return None
         target, source = path(*call.path), call.source and _named(path(*call.source))
     if target.startswith(_NOT_FILES):
         return None
-    return Write(os.path.realpath(target) if call.in_place else _named(target), call.in_place, source)
+    is_fresh = call.is_fresh or bool(source or flags & (os.O_TRUNC | os.O_EXCL))
+    target = os.path.realpath(target) if call.in_place else _named(target)
+    return Write(target, call.in_place, source, is_fresh)
 
 
 def _named(path: str) -> str:
