@@ -11,14 +11,17 @@ import os
 import platform
 import select
 import struct
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from chaosmltrain.activity.messages import Problem
+from chaosmltrain.activity.messages import Problem, logger
 
 _Started = TypeVar("_Started")
 
@@ -31,6 +34,10 @@ class Write(NamedTuple):
     source: str | None = None
     # Afterwards the name stands for a new file, or for an emptied one.
     is_fresh: bool = False
+    # For a rename: what `path` stands for takes the name `source` in turn.
+    is_swap: bool = False
+    # The name of a program that hides its memory. Then `path` is only its folder in /proc.
+    hidden_by: str | None = None
 
 
 class _Call(NamedTuple):
@@ -48,6 +55,7 @@ class _Call(NamedTuple):
 # The kernel's name for each, and the number of `seccomp` there.
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 _OPENAT2 = _Call((437, 437), (0, 1), in_place=True)
+_RENAMEAT2, _RENAME_EXCHANGE = _Call((316, 276), (2, 3), source=(0, 1)), 2
 _CALLS = (
     _Call((2, None), (None, 0), in_place=True, flags=1),  # open
     _Call((257, 56), (0, 1), in_place=True, flags=2),  # openat
@@ -56,7 +64,7 @@ _CALLS = (
     _Call((76, 45), (None, 0), in_place=True),  # truncate
     _Call((82, None), (None, 1), source=(None, 0)),  # rename
     _Call((264, 38), (2, 3), source=(0, 1)),  # renameat
-    _Call((316, 276), (2, 3), source=(0, 1)),  # renameat2
+    _RENAMEAT2,
     _Call((87, None), (None, 0)),  # unlink
     _Call((263, 35), (0, 1)),  # unlinkat
     _Call((84, None), (None, 0)),  # rmdir
@@ -71,20 +79,31 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_FILTER, _NEW_LISTENER, _ONLY_KILL_INTERRUPTS = 38, 1, 8, 32
-_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_RECEIVE, _SEND, _IS_WAITING, _CONTINUE = 0xC0502100, 0xC0182101, 0x80082102, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _AT_FDCWD, _LONGEST_PATH = -100, 4096
 # These name something else in each process.
 _NOT_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
+_TRIAL_SECONDS = 10
 
 
 def why_unavailable() -> str | None:
-    """A clause."""
+    """A clause. It takes a real write to tell: before Linux 5.5, a listener cannot let one go on."""
+    seen: set[str] = set()
+
+    def allows(write: Write) -> bool:
+        seen.add(write.path)
+        return True
+
+    command = [sys.executable, "-ISB", "-c", f"open({os.devnull!r}, 'w')"]
+    trial = partial(subprocess.run, command, capture_output=True, check=True, timeout=_TRIAL_SECONDS)
     try:
-        behind_gate(lambda: None, lambda write: True)
+        behind_gate(trial, allows)
     except Problem as problem:
         return str(problem)
-    return None
+    except (OSError, subprocess.SubprocessError):
+        return "a trial write did not get past the seccomp listener, which takes Linux 5.5"
+    return None if os.devnull in seen else "the path of a trial write could not be read from /proc/PID/mem"
 
 
 def behind_gate(start: Callable[[], _Started], allows: Callable[[Write], bool]) -> _Started:
@@ -130,17 +149,46 @@ def _listen(listener: int, calls: dict[int, _Call], allows: Callable[[Write], bo
     waiting.register(listener, select.POLLIN)
     try:
         while waiting.poll()[0][1] != select.POLLHUP:
-            with suppress(OSError):  # The process was killed meanwhile.
-                fcntl.ioctl(listener, _RECEIVE, request := bytearray(_REQUEST.size))
+            with suppress(_Gone):
+                _ask(listener, _RECEIVE, request := bytearray(_REQUEST.size))
                 key, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
-                try:
-                    write = _decoded(thread, calls[number], arguments)
-                except (OSError, OverflowError):
-                    write = None  # It is gone, hides its memory, or gave a bad address.
+                write = _write_of(thread, calls[number], arguments)
+                # A process that is dying looks like one that hides its memory.
+                _ask(listener, _IS_WAITING, struct.pack("Q", key))
                 answer = (0, _CONTINUE) if write is None or allows(write) else (-errno.EROFS, 0)
-                fcntl.ioctl(listener, _SEND, _RESPONSE.pack(key, 0, *answer))
+                _ask(listener, _SEND, _RESPONSE.pack(key, 0, *answer))
+    except OSError as error:
+        logger.warning("The seccomp listener failed, so what runs behind it can change no file: %s", error)
     finally:
         os.close(listener)
+
+
+class _Gone(Exception):
+    """The process was killed, or its call was interrupted."""
+
+
+def _ask(listener: int, operation: int, argument: bytes | bytearray) -> None:
+    try:
+        fcntl.ioctl(listener, operation, argument)
+    except FileNotFoundError:
+        raise _Gone from None
+    except InterruptedError:  # The process is still waiting.
+        _ask(listener, operation, argument)
+
+
+def _write_of(thread: int, call: _Call, arguments: list[int]) -> Write | None:
+    try:
+        return _decoded(thread, call, arguments)
+    except OverflowError:
+        return None
+    except OSError as error:
+        # With a bad address or descriptor, the call fails by itself.
+        if not isinstance(error, PermissionError) and error.filename != f"/proc/{thread}/mem":
+            return None
+    name = "a process"
+    with suppress(OSError):
+        name = Path(f"/proc/{thread}/comm").read_text(errors="replace").strip() or name
+    return Write(f"/proc/{thread}", hidden_by=name)
 
 
 def _decoded(thread: int, call: _Call, arguments: list[int]) -> Write | None:
@@ -158,15 +206,16 @@ def _decoded(thread: int, call: _Call, arguments: list[int]) -> Write | None:
         flags = 0 if call.flags is None else arguments[call.flags]
         if call is _OPENAT2 and not (flags := int.from_bytes(read(2, 8), sys.byteorder)) & _WRITING:
             return None
-        target, source = path(*call.path), call.source and _named(path(*call.source))
+        target, source = path(*call.path), call.source and named(path(*call.source))
     if target.startswith(_NOT_FILES):
         return None
     is_fresh = call.is_fresh or bool(source or flags & (os.O_TRUNC | os.O_EXCL))
-    target = os.path.realpath(target) if call.in_place else _named(target)
-    return Write(target, call.in_place, source, is_fresh)
+    target = os.path.realpath(target) if call.in_place else named(target)
+    is_swap = call is _RENAMEAT2 and bool(arguments[4] & _RENAME_EXCHANGE)
+    return Write(target, call.in_place, source, is_fresh, is_swap)
 
 
-def _named(path: str) -> str:
+def named(path: str) -> str:
     """Without links, but for the last part: these calls act on a link itself."""
     folder, name = os.path.split(path.rstrip("/") or "/")
     return os.path.normpath(os.path.join(os.path.realpath(folder), name))
