@@ -15,6 +15,8 @@ from chaostoolkit.cli import cli
 
 import chaosmltrain
 from chaosmltrain import tolerances
+from chaosmltrain.cli import _flags
+from chaosmltrain.drilling import request
 from chaosmltrain.drills.templates import check_arguments
 from tests.support.experiments import ROOT
 
@@ -61,6 +63,12 @@ def test_python_imports_what_exists(snippet):
     exec(compile(ast.Module(imports, []), "snippet", "exec"), {})
 
 
+def check_drill(given):
+    flags = {name: given.get(name) for name in _flags.VARIABLES if name != "command"}
+    asked = request.of(given["command"], {name for name in flags if flags[name]}, given["scenarios"])
+    assert asked.missing(_flags.values(flags, given["variables"], asked.declared)) == []
+
+
 def check_chaos(words, folder):
     command, context = cli, click.Context(cli)
     while isinstance(command, click.Group):
@@ -69,6 +77,8 @@ def check_chaos(words, folder):
     options, _, _ = command.make_parser(context).parse_args(list(words))
     if command.name == "new":
         command.main([*words, "--output", str(folder / "new.json"), "--force"], standalone_mode=False)
+    elif command.name == "drill":
+        check_drill(command.make_context("drill", list(words)).params)
     elif command.name == "run" and options["source"].startswith(("experiments/", "examples/")):
         declared = json.loads((ROOT / options["source"]).read_text())["configuration"]
         given = options.get("var")
@@ -104,6 +114,19 @@ def test_links_and_named_files_exist(page):
     linked = [page.parent / target for target in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
     named = re.findall(r"(?<![\w/])((?:experiments|examples|deploy|benchmarks)/[\w./-]*\w)", text)
     assert [path for path in [*linked, *map(ROOT.joinpath, named)] if not path.exists()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_linked_headings_exist(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text())
+    assert [link for link in links if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
 
 
 def test_every_activity_and_tolerance_is_in_an_experiment_or_a_written_page():

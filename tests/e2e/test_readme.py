@@ -15,6 +15,15 @@ def snippet(language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
+@pytest.mark.slow
+def test_the_drill_prints_what_is_shown(chaos):
+    command, *shown = snippet("console").splitlines()
+    run = chaos(*command.split()[2:])
+    assert run.code == 1, run
+    # Lines with a number differ from run to run.
+    assert [line for line in shown if not re.search(r"\d", line) and line not in run.console] == [], run
+
+
 def test_the_python_drill_passes():
     subprocess.run([sys.executable, "-c", snippet("python")], check=True)
     assert not started()
