@@ -24,14 +24,16 @@ $(VENV)/.installed: setup.cfg pyproject.toml
 	.venv-demo/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
-demo: BIN = .venv-demo/bin
+demo: DRILL = cd build/demo && ../../.venv-demo/bin/chaos --no-version-check mltrain drill
 demo: .venv-demo/.installed
-	@printf '\n=== A healthy trainer: the drill passes ===\n\n'
-	$(CHAOS) run experiments/local/preemption.json
-	@printf '\n=== A trainer that forgets to load its weights: the drill fails ===\n\n'
-	! $(CHAOS) run experiments/local/preemption.json --var bug=weights_not_restored
-	@grep -q '"cause": "weights_not_restored"' journal.json
-	@printf '\nThe broken resume was caught. The evidence is in journal.json.\n'
+	@rm -rf build/demo && mkdir -p build/demo
+	@printf '\n=== A sound trainer: the drill passes ===\n\n'
+	$(DRILL) -- chaosmltrain-demo --checkpoints out
+	@printf '\n=== A trainer that forgets to load its optimizer: the drill fails ===\n\n'
+	$(DRILL) --scenario kill --json broken.json \
+		-- chaosmltrain-demo --checkpoints out --bug optimizer_state_lost; test $$? = 1
+	@grep -q '"cause": "optimizer_state_lost"' build/demo/broken.json
+	@printf '\nThe broken resume was caught. The paths above are in build/demo.\n'
 
 test: setup
 	$(BIN)/pytest -n 4 -m 'not slow'
