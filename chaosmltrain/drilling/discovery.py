@@ -1,5 +1,6 @@
 """Watch a job's first steps until it has shown its loss and a checkpoint, or that it cannot be drilled."""
 
+import glob
 import os
 import time
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _POLL_SECONDS = 0.05
 _PACE_SECONDS, _PACE_SIGHTINGS = 3, 4
 # A job that has saved so often would have printed its loss, or begun a file for it.
 _SAVES_WITHOUT_A_LOSS, _SECONDS_WITHOUT_A_LOSS = 3, 5
+# The place that was named may get rarer saves than another does.
+_SAVES_ELSEWHERE = 10
 # A file's time moves in steps of up to this.
 _TICK_SECONDS = 0.01
 _SETTINGS_CHARACTERS = 1 << 16
@@ -57,6 +60,11 @@ class Discovery:
                 raise self._session.stopped(self._why_it_ended(exit_code))
             if self._view and place:
                 return self._found(self._view, place)
+            if self._job.place and (other := self._saves.elsewhere(_SAVES_ELSEWHERE)):
+                raise Stopped(
+                    f"The job saves in {shown(other)}, and has not in {shown(self._job.place)}: correct "
+                    "`--checkpoints`, or leave it out."
+                )
             if self._view:
                 self._look_ahead(self._view)
             elif self._saves.count >= _SAVES_WITHOUT_A_LOSS and not self._may_yet_log():
@@ -140,6 +148,9 @@ class Discovery:
     def _no_loss(self, what: str = "logged no loss") -> str:
         if self._job.variables.keys() & {"log", "metric", "pattern"} and self._losses.problem:
             return f"The command {what}: {self._losses.problem}"
+        for log in self._losses.logs[1:]:
+            if empty := next((each for each in glob.glob(log) if not os.path.getsize(each)), None):
+                return f"The command {what}, and {shown(empty)} is still empty: have it flush each line."
         return (
             f"The command {what} in {time_span(time.time() - self._began)}, in its output or in a file. "
             "Have it print a line such as `step 10 loss 2.31`, or give `--log`, `--metric` or `--pattern`."

@@ -1,18 +1,22 @@
 """Drill a command on this machine. One training serves all the scenarios, until one of them spoils it."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from chaosmltrain.activity.messages import listed
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
 from chaosmltrain.drilling import outlook, places, validation
+from chaosmltrain.drilling.ambush import Ambush
 from chaosmltrain.drilling.discovery import Discovery, Found
 from chaosmltrain.drilling.live import Live
+from chaosmltrain.drilling.moments import Moment, worth_a_kill
 from chaosmltrain.drilling.playing import experiment_for, play
 from chaosmltrain.drilling.replays import Replays
-from chaosmltrain.drilling.scorecard import merged_parts, scenario_line
+from chaosmltrain.drilling.scorecard import MID_SAVE, merged_parts, scenario_line, score
 from chaosmltrain.drilling.session import Job, Session, session
 from chaosmltrain.drilling.tally import Played, Stopped, Tally
 from chaosmltrain.drills.local import DRILL_SCENARIOS, LOCAL
@@ -24,6 +28,7 @@ SPOT_GRACE = "15s"
 _LEAST_TIMEOUT_SECONDS = 60
 # So many of the log's points, and so many checkpoint intervals, make the longest wait of a sound job.
 _POINTS, _INTERVALS = 64, 4
+_MOST_MOMENTS, _LEAST_PATIENCE_SECONDS = 4, 15
 
 
 class _Training(NamedTuple):
@@ -40,7 +45,9 @@ def conduct(job: Job, tally: Tally, live: Live) -> None:
 
 class _Drill:
     def __init__(self, job: Job, tally: Tally, live: Live, stack: ExitStack) -> None:
-        self._job, self._tally, self._live, self._stack = job, tally, live, stack
+        self._ambush = Ambush()
+        self._job = replace(job, allows=self._ambush.allows)
+        self._tally, self._live, self._stack = tally, live, stack
         self._training: _Training | None = None
         self._learned: dict[str, Any] = {}
         self._jitter_is_known = "jitter" in job.variables
@@ -53,6 +60,8 @@ class _Drill:
                 tally.skipped[name] = "It needs a first resume that lasts, and saves."
                 continue
             self._live.say(scenario_line(name, self._play(name)))
+        if MID_SAVE in tally.played and not score(tally).findings:
+            self._play_later_moments()
         parts = merged_parts(tally)
         is_open = parts["optimizer"].status == UNKNOWN and LOST not in (
             parts["progress"].status,
@@ -63,11 +72,34 @@ class _Drill:
                 self._live.begin("resuming with the optimizer blanked")
                 tally.optimizer = replays.optimizer()
 
-    def _play(self, name: str) -> Played:
+    def _play_later_moments(self) -> None:
+        tally = self._tally
+        if not self._job.traced:
+            tally.notes.append("The job's writes were not traced, so a save was struck at one moment only.")
+            return
+        found = worth_a_kill(
+            list(self._ambush.seen), _ends(tally), os.path.realpath(tally.found["checkpoints"])
+        )
+        for number, moment in enumerate(found[:_MOST_MOMENTS], 2):
+            tally.scenarios.append(name := f"{MID_SAVE}-{number}")
+            played = self._play(name, moment)
+            if name not in tally.moments and played.report.status != FAIL:
+                del tally.scenarios[-1], tally.played[name]
+                tally.notes.append(
+                    f"No kill was tried while it writes {moment.pattern.name}: it did not again."
+                )
+                continue
+            self._live.say(scenario_line(name, played))
+            if played.report.status == FAIL:
+                return
+        if untried := [moment.pattern.name for moment in found[_MOST_MOMENTS:]]:
+            tally.notes.append(f"No kill was tried while it writes {listed(untried)}.")
+
+    def _play(self, name: str, moment: Moment | None = None) -> Played:
         is_reused = self._training is not None
-        played = self._play_once(name)
+        played = self._play_once(name, moment)
         if is_reused and played.report.status == INCONCLUSIVE and self._training is None:
-            played = self._play_once(name)  # The job had too little left to do.
+            played = self._play_once(name, moment)  # The job had too little left to do.
         if (
             _only_its_losses_parted(played)
             and not self._jitter_is_known
@@ -82,10 +114,10 @@ class _Drill:
                     f"Two resumes from one checkpoint differ by about {jitter:.2g}, so redone steps were "
                     "judged against that noise."
                 )
-                played = self._play_once(name)
+                played = self._play_once(name, moment)
         return played
 
-    def _play_once(self, name: str) -> Played:
+    def _play_once(self, name: str, moment: Moment | None) -> Played:
         is_fresh = self._training is None
         running, found = self._training = self._training or self._fresh()
         position, began = self._tally.scenarios.index(name), time.monotonic()
@@ -98,13 +130,19 @@ class _Drill:
             f"{position + 1}/{len(self._tally.scenarios)} {name}",
             each * (len(self._tally.scenarios) - position),
         )
-        played = play(name, experiment_for(LOCAL, DRILL_SCENARIOS[name], self._variables(name)), self._tally)
+        experiment = experiment_for(LOCAL, DRILL_SCENARIOS["kill" if moment else name], self._variables(name))
+        patience = max(_LEAST_PATIENCE_SECONDS, _INTERVALS * found.interval_seconds)
+        with self._ambush.laid(moment, running.training, patience) if moment else nullcontext():
+            played = play(name, experiment, self._tally)
+        self._tally.moments.pop(name, None)
+        if moment and self._ambush.sprung:
+            self._tally.moments[name] = self._ambush.sprung
         self._seconds.append(time.monotonic() - began)
         if running.keeper.refusal:
             del self._tally.played[name]  # The drill itself broke the job.
             running.require_all_kept()
-        state, report = running.training.state(), played.report
-        if is_fresh and report.status == INCONCLUSIVE and state.phase == "succeeded":
+        report = played.report
+        if is_fresh and report.status == INCONCLUSIVE and running.has_finished():
             if position == 0:
                 raise running.stopped(outlook.ended_early("before a preemption could be judged"))
             self._tally.notes.append(outlook.ended_early(f"during the scenario `{name}`"))
@@ -125,7 +163,7 @@ class _Drill:
         self._live.begin("starting the job again" if self._learned else "starting the job")
         job = replace(self._job, timeout=max(self._job.timeout, self._learned.get("timeout", 0)))
         running = self._stack.enter_context(session(job))
-        self._tally.set_aside.append(running.set_aside)
+        self._tally.keepers.append(running.keeper)
         running.start()
         found = Discovery(running, self._live.say).await_found()
         if not self._learned:
@@ -144,6 +182,8 @@ class _Drill:
             "checkpoints": place,
             "format": found.checkpoint.format,
         }
+        if "://" not in place:
+            self._tally.notes.append(f"Every resume was on this machine. On Spot, {place} must outlive it.")
         self._tally.save_seconds = found.save_seconds
         self._live.say(
             f"Found the loss, `{history.metric}`, in {log or 'the output'}, and {found.checkpoint.format} "
@@ -160,6 +200,15 @@ class _Drill:
         self._live.begin("resuming twice from one checkpoint")
         yield Replays(running, found)
         self._end_training()
+
+
+def _ends(tally: Tally) -> list[tuple[float, float]]:
+    return [
+        (fault["struck_at" if name == "warning" else "landed_at"], fault["landed_at"])
+        for name, played in tally.played.items()
+        for fault in played.journal.summary.get("faults", ())
+        if fault["landed_at"]
+    ]
 
 
 def _left_nothing_to_resume(played: Played) -> bool:

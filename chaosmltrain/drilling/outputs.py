@@ -3,16 +3,19 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
 from chaosmltrain import __version__
+from chaosmltrain.activity.messages import listed
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS, Verdict, to_json
 from chaosmltrain.activity.secrets import known
 from chaosmltrain.drilling import costs
 from chaosmltrain.drilling.places import shown
 from chaosmltrain.drilling.scorecard import Line, score
 from chaosmltrain.drilling.tally import Tally
+from chaosmltrain.local.restoring import EARLIER, WRITTEN
 from chaosmltrain.review import wording
 from chaosmltrain.review.outputs import document, terminal
 from chaosmltrain.review.report import NOT_RUN, Check, Report
@@ -95,6 +98,7 @@ class Outputs:
         if self._last_lines:
             yield from _section("Its last lines", [f"  {line}" for line in self._last_lines])
         if not tally.played:
+            yield from self._files()
             return
         yield from (*terminal.table(card.parts), "")
         rows = [(line.name, wording.label(line.status), line.status, line.reason) for line in card.scenarios]
@@ -117,8 +121,24 @@ class Outputs:
             )
         yield from _section("Notes", [line for each in self._notes for line in terminal.prose(clean(each))])
         yield f"Each scenario's experiment and journal: {shown(str(tally.folder))}"
-        if aside := [shown(str(folder)) for folder in tally.set_aside if folder.exists()]:
-            yield f"Your files are as they were. What the job wrote: {', '.join(aside)}"
+        yield from self._files()
+
+    def _files(self) -> Iterator[str]:
+        keepers = self._tally.keepers
+        folders = [Path(keeper.change.data["folder"]) for keeper in keepers]
+        aside, earlier = (
+            [shown(str(folder / name)) for folder in folders if (folder / name).exists()]
+            for name in (WRITTEN, EARLIER)
+        )
+        changed = sorted({shown(path) for keeper in keepers for path in keeper.not_put_back})
+        if not all(keeper.change.undone for keeper in keepers):
+            yield "Your files are not all back yet: run `chaos mltrain recover`."
+        elif aside or changed:
+            yield f"Your files are as they were{f', but for {listed(changed)}' if changed else ''}."
+        if aside:
+            yield f"What the job wrote: {aside[0]}{' and the like' if aside[1:] else ''}"
+        if earlier:
+            yield f"Other programs changed files meanwhile. Their originals: {', '.join(earlier)}"
 
 
 def _section(heading: str, lines: list[str]) -> list[str]:

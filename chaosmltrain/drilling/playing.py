@@ -12,6 +12,7 @@ from chaoslib.experiment import ensure_experiment_is_valid, run_experiment
 from chaoslib.types import Dry
 
 from chaosmltrain.activity.results import to_json
+from chaosmltrain.activity.secrets import known
 from chaosmltrain.drilling.tally import Played, Tally
 from chaosmltrain.drills.model import Experiment, Target, build
 from chaosmltrain.drills.templates import filled
@@ -32,7 +33,7 @@ def play(name: str, experiment: Experiment, tally: Tally) -> Played:
     """A scenario that is played again replaces its earlier result."""
     path, journal_path = tally.folder / f"{name}.json", tally.folder / f"{name}.journal.json"
     path.write_text(as_text(experiment, path.suffix), encoding="utf-8")
-    journal = _run(experiment)
+    journal = known().clean(_run(experiment))
     journal_path.write_text(json.dumps(journal, indent=2), encoding="utf-8")
     played = tally.played[name] = Played(path, parse(journal), load_report(journal_path))
     _pass_on_interruption(played.journal)

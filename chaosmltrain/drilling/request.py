@@ -1,6 +1,7 @@
 """From what the user asked for to a drill that has run, however it ended."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -117,6 +118,11 @@ def carry_out(
 
 def _job(request: Request, given: Mapping[str, str], traced: bool) -> Job:
     """Refuses all that is wrong before anything runs."""
+    if variable := re.search(r"\$\{\w+\}", " ".join(request.command)):
+        raise Problem(
+            f"The runner would take {variable[0]} for a variable of its own: leave out the braces, or put "
+            "the command in a script."
+        )
     # One word may be a whole command line.
     command = checked(
         "COMMAND",
@@ -154,5 +160,5 @@ def _new_folder() -> Path:
             )
     create_root(root)
     folder = root / f"drill-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{token_hex(2)}"
-    folder.mkdir()
+    folder.mkdir(mode=0o700)  # To be repeatable, its experiments hold the command with any secret in it.
     return folder

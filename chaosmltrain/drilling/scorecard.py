@@ -71,46 +71,51 @@ def merged_parts(tally: Tally) -> dict[str, Part]:
     shown = parts.of_all_scenarios(*tables.values(), dict.fromkeys(CAUSES, _UNPLAYED))
     if tally.optimizer:
         shown["optimizer"] = tally.optimizer
-    if MID_SAVE in tally.scenarios and tally.played and not shown["saving"].cause:
-        # That a save ends well does not show what an interrupted one leaves.
-        torn = tally.played.get(MID_SAVE)
-        if not (torn and _came_back(torn) and shown["saving"].status == KEPT):
-            shown["saving"] = (
-                parts.unknown(
-                    f"The job was not seen to survive a kill in mid-save. {_line(MID_SAVE, tally).reason}"
-                )
-                if shown["saving"].status == KEPT
-                else shown["saving"]
-            )
+    # That a save ends well does not show what an interrupted one leaves.
+    if MID_SAVE in tally.scenarios and shown["saving"].status == KEPT:
+        if not (MID_SAVE in tally.played and _came_back(tally.played[MID_SAVE])):
+            why = _line(MID_SAVE, tally).reason
+            shown["saving"] = parts.unknown(f"The job was not seen to survive a kill in mid-save. {why}")
         elif tables[MID_SAVE]["saving"].status == KEPT:
             shown["saving"] = tables[MID_SAVE]["saving"]
     return shown
 
 
 def _parts(name: str, tally: Tally) -> Parts:
-    """A resume that dies is put down to a broken checkpoint only if the job can resume from a whole one."""
     played = tally.played[name]
+    report = played.report
+    if name in tally.moments and report.status == FAIL:
+        # The same job came through every other kill, so the moment is to blame for whatever followed.
+        evidence = f"The job was killed when {tally.moments[name]}. {without_unknown(report.reason)}"
+        return {**dict.fromkeys(CAUSES, _UNPLAYED), "saving": parts.lost(UNSAFE_SAVE, evidence)}
     probed = [found.parts for record in after_faults(played.journal) if (found := record.read(Continuity))]
     # Only the checkpoints' contents can tell that a job has no such part.
     absent = {key: part for table in probed for key, part in table.items() if part.status == ABSENT}
-    table = {**dict.fromkeys(CAUSES, _UNPLAYED), **parts.of_all_scenarios(played.report.parts, absent)}
+    table = {**dict.fromkeys(CAUSES, _UNPLAYED), **parts.of_all_scenarios(report.parts, absent)}
+    return _after_a_torn_save(table, tally) if table["progress"].cause and _tore(name, tally) else table
+
+
+def _tore(name: str, tally: Tally) -> bool:
+    """Any scenario may fall into a save by chance."""
+    return name == MID_SAVE or tally.played[name].report.parts.get("saving", _UNPLAYED).cause == UNSAFE_SAVE
+
+
+def _after_a_torn_save(table: Parts, tally: Tally) -> Parts:
+    """A resume that dies is put down to the torn save only if the job can resume from a whole one."""
+    fall, saving = table["progress"], table["saving"]
     others = [
-        each.report.parts["progress"]
-        for key, each in tally.played.items()
-        if key != name and each.report.parts
+        each.report.parts.get("progress", _UNPLAYED)
+        for name, each in tally.played.items()
+        if not _tore(name, tally)
     ]
-    if name != MID_SAVE or not (fall := table["progress"]).cause:
-        return table
-    if any(each.cause for each in others) and not any(each.status == KEPT for each in others):
+    can_resume = any(each.status == KEPT for each in others)
+    if not can_resume and any(each.cause for each in others):
         return {**table, "saving": parts.unknown(f"Mend `{fall.cause}` first, which hides this.")}
-    if table["saving"].cause != UNSAFE_SAVE and (played.report.cause != fall.cause or not others):
-        return table
-    torn = parts.lost(UNSAFE_SAVE, f"After a kill in mid-save, the job did not resume. {fall.evidence}")
-    return {
-        **table,
-        "progress": _UNPLAYED,
-        "saving": table["saving"] if table["saving"].cause == UNSAFE_SAVE else torn,
-    }
+    if saving.cause != UNSAFE_SAVE:
+        if not can_resume or any(each.cause == fall.cause for each in others):
+            return table
+        saving = parts.lost(UNSAFE_SAVE, f"After a kill in mid-save, the job did not resume. {fall.evidence}")
+    return {**table, "progress": _UNPLAYED, "saving": saving}
 
 
 def _findings(tally: Tally) -> list[Finding]:
@@ -185,6 +190,8 @@ def _line(name: str, tally: Tally) -> Line:
     reason = wording.CAUSES.get(cause or "") or (
         _what_happened(played) if report.status == PASS else without_unknown(report.reason)
     )
+    if name in tally.moments:
+        reason = f"Killed when {tally.moments[name]}. {reason}"
     return Line(name, report.status, reason, cause, str(played.experiment), report.source)
 
 

@@ -83,8 +83,14 @@ class SaveSearch:
     def count(self) -> int:
         return max(map(len, self.saves.values()), default=0)
 
+    def elsewhere(self, saves: int) -> str | None:
+        """A place on this machine where the job has saved so often, and never at the one that was named."""
+        if not self._named or "://" in self._named or self.saves.get(self._named):
+            return None
+        return next((place for place, seen in self.saves.items() if len(seen) >= saves), None)
+
     def consider(self, path: str) -> None:
-        place = None if self._named else places.checkpoints_of(path, self._session.keeper.is_new)
+        place = places.checkpoints_of(path, self._session.keeper.is_new)
         if place and place not in self.watches and len(self.watches) < _MOST_CANDIDATES:
             self.watches[place] = self._session.watch(place)
 
@@ -94,7 +100,7 @@ class SaveSearch:
         sure = {
             place: saves
             for place, saves in self.saves.items()
-            if self._are_of_training(saves, training_since)
+            if self._named in (None, place) and saves and self._are_of_training(saves, training_since)
         }
         best = max(sure, key=lambda place: (_is_whole_state(sure[place][-1]), -len(place)), default=None)
         is_early = best and not _is_whole_state(sure[best][-1]) and sure[best][0].age < _LINGER_SECONDS
@@ -103,16 +109,16 @@ class SaveSearch:
     def _look_at(self, place: str) -> None:
         if (began := time.monotonic()) < self._not_before.get(place, 0):
             return
-        with suppress(*(() if self._named else (Problem,))):
+        with suppress(*(() if place == self._named else (Problem,))):
             newest = self.watches[place].newest()
-            if newest and not self._is_own(newest):
+            if newest and not self._is_own(newest, place):
                 self.foreign[place] = newest
             elif newest and newest not in self.saves[place][-1:]:
                 self.saves[place].append(newest)
         self._not_before[place] = began + (time.monotonic() - began) / _BUSY_SHARE
 
-    def _is_own(self, checkpoint: Checkpoint) -> bool:
-        if self._named:
+    def _is_own(self, checkpoint: Checkpoint, place: str) -> bool:
+        if place == self._named:
             return checkpoint != self._session.inherited
         return any(file.path in self._session.keeper.written for file in checkpoint.files)
 

@@ -16,7 +16,6 @@ from chaosmltrain.local import gate, processes
 from chaosmltrain.local.actions import start_training
 from chaosmltrain.local.keeper import SCRATCH_ADVICE, Keeper
 from chaosmltrain.local.output import last_lines
-from chaosmltrain.local.restoring import WRITTEN
 from chaosmltrain.local.trainings import Training
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
 from chaosmltrain.runs.current import current_run, run_block
@@ -24,6 +23,7 @@ from chaosmltrain.runs.run import Run
 from chaosmltrain.saves.model import Checkpoint, Layout
 
 _LAST_LINES = 12
+_EXIT_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Job:
     # Whether the kernel tells which files it changes. If not, `checkpoints` is among the variables.
     traced: bool
     timeout: float
+    # It is asked about each change that can be undone.
+    allows: Callable[[gate.Write], bool] = lambda write: True
 
     @property
     def place(self) -> str | None:
@@ -58,6 +60,8 @@ class Session:
                     f"{place} already holds checkpoints, and none in a bucket can be kept from the job. "
                     f"{SCRATCH_ADVICE}"
                 )
+        elif self._keepers[0].has_seen_a_save:
+            self.keeper.claim(place)
         elif not Path.cwd().is_relative_to(place):
             # The writer may be no descendant of the command, as under `docker run`.
             self.keeper.keep_whole(place)
@@ -73,7 +77,7 @@ class Session:
         start_training(**{name: given[name] for name in ("command", "workers", "restart") if name in given})
 
     def allows(self, write: gate.Write) -> bool:
-        return all(keeper.allows(write) for keeper in self._keepers)
+        return all(keeper.allows(write) for keeper in self._keepers) and self.job.allows(write)
 
     @property
     def training(self) -> Training:
@@ -84,9 +88,12 @@ class Session:
     def is_running(self) -> bool:
         return self.training.state().phase == "running"
 
-    @property
-    def set_aside(self) -> Path:
-        return Path(self.keeper.change.data["folder"], WRITTEN)
+    def has_finished(self) -> bool:
+        """A job that has logged its last step takes a moment to exit."""
+        for _ in Deadline(_EXIT_SECONDS).polls("the job to exit", 0.05):
+            if not self.is_running:
+                break
+        return self.training.state().phase == "succeeded"
 
     def watch(self, place: str) -> CheckpointWatch:
         layout = Layout(self.job.variables.get("name_pattern"), self.job.variables.get("marker"))

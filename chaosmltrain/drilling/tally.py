@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chaosmltrain.evidence.parts import Part
+from chaosmltrain.local.keeper import Keeper
 from chaosmltrain.review.journal import Journal
 from chaosmltrain.review.report import Report
 
@@ -31,7 +32,7 @@ class Played:
 class Tally:
     # The job, for a title.
     subject: str
-    scenarios: Sequence[str]
+    scenarios: list[str]
     # For the experiments and their journals.
     folder: Path
     # The `log`, `metric`, `checkpoints` and `format`, as far as they are known.
@@ -39,11 +40,13 @@ class Tally:
     played: dict[str, Played] = field(default_factory=dict)
     # By scenario: why it was not played.
     skipped: dict[str, str] = field(default_factory=dict)
+    # By scenario that the drill added: at which later moment of a save it killed the job, as a clause.
+    moments: dict[str, str] = field(default_factory=dict)
     # What resuming from a blanked checkpoint showed of the optimizer.
     optimizer: Part | None = None
     save_seconds: float | None = None
     validation: str | None = None
     notes: list[str] = field(default_factory=list)
     stopped: Stopped | None = None
-    # The folders that hold what the job wrote.
-    set_aside: list[Path] = field(default_factory=list)
+    # One for each training.
+    keepers: list[Keeper] = field(default_factory=list)

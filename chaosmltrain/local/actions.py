@@ -131,6 +131,8 @@ def preempt_training(
     Returns `hit`, `pids`, `killed` (whether SIGKILL was needed) and `seconds_to_exit`.
     """
     training = training_named(injection.run, name)
+    if training.before_preemption:
+        training.before_preemption()
     first = training.first_processes(worker)
     pids = [process.pid for process in first]
     victims = "the trainer" if worker is None else f"worker {worker}"

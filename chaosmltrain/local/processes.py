@@ -29,7 +29,8 @@ def variable(process: psutil.Process, name: str) -> str | None:
 
 def is_shell(process: psutil.Process) -> bool:
     try:
-        return process.name() in ("sh", "dash", "bash")
+        # A script's process has the script's name.
+        return os.path.basename(process.exe()) in ("sh", "dash", "bash")
     except psutil.Error:
         return False
 

@@ -125,7 +125,9 @@ class Supervisor:
             self.state.crashes += 1
         elif code != 0 and self.orders.count_preemptions:
             self.state.preemptions += 1
-        wanted = self.orders.restart == "always" or (self.orders.restart == "on-failure" and code != 0)
+        # To a drill, a job that exits 0 unprovoked has finished, and is no crash loop.
+        is_endless = self.orders.restart == "always" and (preempted or not self.orders.owner)
+        wanted = is_endless or (self.orders.restart != "never" and code != 0)
         if wanted and self.state.crashes + self.state.preemptions <= self.orders.max_restarts:
             self.due.add(index)
             self.not_before = time.monotonic() + self.orders.restart_delay

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
@@ -42,6 +42,8 @@ class Training:
         self.token = secrets.token_hex(16)
         identity = {"token": self.token, "host": socket.gethostname()}
         self.change = Change("local.training", f"started the training {name!r}", identity)
+        # A drill that sees the job's writes can time a kill more closely than an experiment can.
+        self.before_preemption: Callable[[], None] | None = None
 
     @property
     def outputs(self) -> dict[str, int | None]:

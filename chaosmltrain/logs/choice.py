@@ -26,7 +26,8 @@ def choose(recordings: Iterable[Recording], named: bool) -> Key | None:
     keys = [key for key, size in sizes.items() if size >= (1 if key.counter else _FEWEST_WITHOUT_STEPS)]
     keys = [key for key in keys if key.counter] or keys
     if not named:
-        keys = [key for key in keys if preference(key.name)[0] < names.STAND_IN] or keys
+        for grade in (names.LAST_RESORT, names.STAND_IN):
+            keys = [key for key in keys if preference(key.name)[0] < grade] or keys
     if not keys:
         return None
 

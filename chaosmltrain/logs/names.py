@@ -44,17 +44,19 @@ _SETTINGS = _set(
     "min max std var ppl perplexity time final less count num threshold diff delta grad lowest improved"
 )
 _NOT_THE_RATE = _SETTINGS | _VALIDATION | _set("decay warmup step steps loss init")
-_STAND_INS = _set("cost nll xent ce crossentropy mse objective obj elbo logloss rmse mae l1 l2 huber")
+_STAND_INS = _set("cost nll xent ce crossentropy mse objective obj elbo logloss rmse")
+# Beside any other, these are a penalty or a side metric.
+_WEAK_STAND_INS = _set("mae l1 l2 huber")
 _LOSS_WORD = re.compile(r"loss(?:es)?")
 _WORD = re.compile(r"[^\W_]+")
 
 # How likely a name is to be the training loss: lower is likelier.
-WHOLE_LOSS, AVERAGED_LOSS, PARTIAL_LOSS, STAND_IN = range(4)
+WHOLE_LOSS, AVERAGED_LOSS, PARTIAL_LOSS, STAND_IN, LAST_RESORT = range(5)
 
 
 @lru_cache(maxsize=16384)
 def words(name: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(_LOSS_WORD.sub(" loss ", name.lower())))
+    return tuple(_WORD.findall(_LOSS_WORD.sub(" loss ", name.lower().replace("'s ", " "))))
 
 
 def canonical(name: str) -> str:
@@ -81,7 +83,7 @@ def loss_grade(name: str) -> int | None:
         return None
     if "loss" not in parts:
         core = "".join(word for word in words(name) if word not in _WHOLE | _AVERAGED)
-        return STAND_IN if core in _STAND_INS else None
+        return STAND_IN if core in _STAND_INS else LAST_RESORT if core in _WEAK_STAND_INS else None
     qualifiers = parts - _WHOLE - {"loss"}
     if not qualifiers:
         return WHOLE_LOSS

@@ -17,6 +17,7 @@ _LIKELY_FOLDER = re.compile(
     r"\d+|(model|save|weights)[-_.]?\d+|(last|latest|best|final)([-_]?(model|checkpoint))?"
 )
 _PART_WORD = re.compile(r"model|weights|optim(izer)?|(lr_)?sched(uler)?|rng(_state)?")
+_NAMES_A_SAVE = re.compile(r"model|ckpt|checkpoint|^(last|latest|(train(ing)?_)?state)\.(npz|pkl|pickle)")
 _NOT_CHECKPOINTS = re.compile(r"training_args\.bin|latest_train_state\.pt")
 
 
@@ -114,7 +115,7 @@ def may_be_a_save(name: str) -> bool:
     if files.format_by_suffix(name) or (parsed.is_temporary and not parsed.final):
         return True
     if files.may_hold_state(parsed.final):
-        return parsed.is_numbered_save or bool(re.search("model|ckpt|checkpoint", name))
+        return parsed.is_numbered_save or bool(_NAMES_A_SAVE.search(name))
     return parsed.is_numbered_save and not re.search(r"\.[a-z]\w*$", parsed.final)
 
 

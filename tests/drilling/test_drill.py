@@ -35,6 +35,7 @@ def earlier_work(tmp_path):
             "--step-seconds=0",
         ],
         check=True,
+        capture_output=True,
     )
     return contents(tmp_path / "out")
 
@@ -82,9 +83,10 @@ def test_a_scenario_that_ends_the_job_hides_no_other_finding(chaos):
 def test_the_log_and_the_checkpoints_are_found_wherever_they_are(chaos, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("scratch [1]")
     wrapper = Path("run.sh")
-    wrapper.write_text(f"{TRAINER[0]} {TRAINER[1]} --out '{elsewhere}/saves' --log-folder logs\n")
+    wrapper.write_text(f"#!/bin/sh\n{TRAINER[0]} {TRAINER[1]} --out '{elsewhere}/saves' --log-folder logs\n")
+    wrapper.chmod(0o755)
 
-    run, result = drill(chaos, "--scenario=kill", "--scenario=warning", "--", "sh", wrapper)
+    run, result = drill(chaos, "--scenario=kill", "--scenario=warning", "--", "./run.sh")
 
     assert run.code == 0, run
     assert (result["found"]["log"], result["found"]["checkpoints"]) == (
@@ -110,6 +112,41 @@ def test_a_trainer_that_exits_0_on_the_warning_needs_a_scheduler_that_relaunches
 
     run, result = drill(chaos, "--scenario=kill,warning", "--restart=always", "--", *TRAINER, "--exit-code=0")
     assert run.code == 0, run
+
+
+@pytest.mark.parametrize(
+    ("way", "moment", "found"),
+    [
+        ("copies-to-last", "had just opened out/last.npz for writing", ["unsafe_save"]),
+        ("pointer", "had just opened out/latest for writing", ["unsafe_save"]),
+        ("removes-first", "was about to put out/last.npz in place", ["unsafe_save"]),
+        ("in-place-on-warning", "for writing on the warning", ["unsafe_save"]),
+        ("safe-pointer", "was about to put out/latest in place", []),
+        ("safe-two-files", "optimizer.npz in place", []),
+    ],
+)
+def test_a_save_is_also_killed_at_its_later_moments(chaos, way, moment, found):
+    saver = [sys.executable, Path(__file__).with_name("saver.py"), way]
+    run, result = drill(chaos, "--scenario=warning,mid-save", "--", *saver)
+    assert (run.code, causes(result)) == (len(found), found), run
+    assert [each["status"] for each in result["scenarios"][1:]] == ["pass", "fail" if found else "pass"]
+    assert moment in result["scenarios"][-1]["reason"]
+    assert not Path("out").exists() and not started()
+
+
+def test_redone_steps_are_judged_against_the_gap_between_two_resumes(chaos):
+    run, result = drill(chaos, "--scenario=kill", "--", *TRAINER, "--gradient-noise=0.3")
+    assert run.code == 0, run
+    run, result = drill(chaos, "--scenario=kill", "--", *TRAINER, "--gradient-noise=0.01", "--drop-momentum")
+    assert causes(result) == ["optimizer_state_lost"], run
+
+
+def test_a_secret_in_the_command_stays_out_of_all_but_the_experiment(chaos):
+    secret = "hunter2-correct-horse"
+    run, result = drill(chaos, "--scenario=kill", "--", "env", f"HF_TOKEN={secret}", *DEMO)
+    journal = Path(result["scenarios"][0]["journal"])
+    assert run.code == 0 and secret not in run.console + json.dumps(result) + journal.read_text(), run
+    assert journal.parent.stat().st_mode & 0o077 == 0
 
 
 def test_untraced_it_keeps_the_folder_that_it_is_told_of(chaos, earlier_work):
@@ -140,7 +177,7 @@ def test_after_sigkill_the_job_ends_and_recover_puts_every_byte_back(chaos, earl
 
 
 def test_checkpoints_too_large_to_keep_stop_it_before_any_fault(chaos, earlier_work):
-    huge = Path("out/step-0000001.safetensors")
+    huge = Path("out/best.safetensors")
     with huge.open("wb") as file:
         file.truncate(8 << 40)  # It is sparse.
 
@@ -167,11 +204,25 @@ def test_a_bucket_with_checkpoints_stops_it_before_the_command_runs(chaos, gcs):
         (["sh", "-c", "echo hello"], "exited, and logged no loss", "hello"),
         (["--timeout=1", "sh", "-c", "echo hello; sleep 600"], "logged no loss in", "hello"),
         (["--timeout=5", *TRAINER, "--every=99999"], "saved no checkpoint by step", "step "),
+        (["--checkpoints=typo", *DEMO, "--save-every=10"], "saves in out, and has not in typo", None),
+        (["--timeout=2", "sh", "-c", ": > train.csv; echo go; sleep 600"], "train.csv is still empty", "go"),
         ([*DEMO, "--steps=60"], "too short to drill: it finished", "step 60"),
+        (["--restart=always", *DEMO, "--steps=60"], "too short to drill: it finished", "step 60"),
         ([*DEMO, "--steps=60", "--save-every=50"], "`--steps` is 60 and `--save-every` is 50", None),
         ([*DEMO, "--steps=999999", "--save-every=200000"], "away: `--save-every` is 200,000", None),
     ],
-    ids=["crash", "no loss", "silent", "no save", "short", "short by its flags", "a distant first save"],
+    ids=[
+        "crash",
+        "no loss",
+        "silent",
+        "no save",
+        "a wrong folder",
+        "unflushed",
+        "short",
+        "short and relaunched",
+        "short by its flags",
+        "a distant first save",
+    ],
 )
 def test_a_job_that_cannot_be_drilled_is_told_why(chaos, words, reason, last_line):
     run, result = drill(chaos, *words)
@@ -187,6 +238,7 @@ def test_a_job_that_cannot_be_drilled_is_told_why(chaos, words, reason, last_lin
     [
         ([], "Give either a command"),
         (["--", "no-such-program"], "'no-such-program' was not found"),
+        (["--", "sh", "-c", "echo ${HOME}"], "leave out the braces"),
         (["--scenario=flood", "--", "true"], "no scenario 'flood'"),
         (["--timeout=soon", "--", "true"], "must be a duration"),
         (["--var", "colour=red", "--", "true"], "no variable 'colour'"),

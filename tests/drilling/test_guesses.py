@@ -14,6 +14,9 @@ def made_in(root):
     ("written", "place"),
     [
         ("out/ckpt.pt", "out"),
+        ("out/last.npz", "out"),
+        ("out/train_state.pkl", "out"),
+        ("out/rng_state.pkl", None),
         ("out/checkpoint-100/adapter/adapter_model.safetensors", "out"),
         ("runs/a/100.orbax-checkpoint-tmp/default/d/0a1b", "runs/a"),
         ("runs/a/100/default/manifest.ocdbt", "runs/a"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from chaosmltrain.training.probes import loss_continuity, recovery
-from tests.support.logs import append, read, reader, steps
+from tests.support.logs import append, losses, read, reader, steps
 
 XGBOOST = "[{}]\ttrain-logloss:{:.5f}\teval-logloss:0.7\n"
 LIGHTGBM = "[{}]\ttraining's binary_logloss: {:.6f}\tvalid_1's binary_logloss: 0.7\n"
@@ -93,3 +93,18 @@ def test_redone_points_are_not_reported_as_steps(resumed, lost, said):
     cost = recovery(".")
     assert (cost["status"], cost["lost_steps"]) == ("pass", lost)
     assert f"lost {said}" in cost["reason"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "metric"),
+    [
+        ("[{}]\tvalid_1's l2: 9\ttraining's l2: {}\n", None),
+        ("[{}]\ttraining's mae: {}\n", None),
+        ("[{}]\ttrain-mae:9\ttrain-rmse:{}\n", None),
+        ("step {} l2 9 nll {}\n", None),
+        ("[{}]\ttraining's l2: 9\tvalid_0's l2: {}\n", "valid_0's l2"),
+    ],
+)
+def test_a_boosters_metric_is_the_loss_only_for_lack_of_a_better(shape, metric):
+    append("log", "".join(shape.format(step, 1 / step) for step in (1, 2, 4, 8)))
+    assert losses(read("log", metric=metric)) == [[1, 0.5, 0.25, 0.125]]

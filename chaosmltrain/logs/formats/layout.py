@@ -199,7 +199,7 @@ def preference(label: str) -> tuple[int, int]:
     """Sorts the likeliest name for the training loss first."""
     grade = names.loss_grade(label)
     if grade is None:
-        return names.STAND_IN + 1, 0
+        return names.LAST_RESORT + 1, 0
     return grade, len(names.words(label)) if grade == names.WHOLE_LOSS else 0
 
 

@@ -24,7 +24,9 @@ _HASH = re.compile(
 )
 # Compiling a pattern costs as much as studying ten lines.
 _SIGHTINGS_BEFORE_COMPILING = 4
-_KEYWORDS = r"loss|epoch|step|iter|batch|cost|trl|nll|xent|mse|obj|elbo|entropy|-mae|'s (?:l[12]|huber)|%\|"
+_KEYWORDS = (
+    r"loss|epoch|step|iter|batch|cost|trl|nll|xent|mse|obj|elbo|entropy|-mae|'s (?:l[12]|huber|mae)|%\|"
+)
 _KERAS = re.compile(
     r"(?:^|\s)(\d+)/(\d+|Unknown) (?:\[[=>.]+\]|[━\s]*-? ?\d+(?:s|:\d\d))(?=.* - \w+: [-\dni])"
 )
