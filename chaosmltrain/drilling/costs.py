@@ -41,11 +41,11 @@ def measure(tally: Tally) -> Cost:
 
 
 def _warned(tally: Tally) -> Played | None:
-    names = [name for name in ("warning", "spot-preemption") if name in tally.played]
-    return next(
-        (tally.played[name] for name in names if any(f.landed for f in tally.played[name].report.faults)),
-        None,
+    played = tally.played.get("warning") or tally.played.get("spot-preemption")
+    was_ended = (
+        played and any(fault.landed for fault in played.report.faults) and not played.report.carried_on
     )
+    return played if was_ended else None
 
 
 def _used_the_warning(played: Played) -> bool:

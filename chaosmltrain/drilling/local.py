@@ -86,14 +86,14 @@ class _Drill:
             if name not in tally.moments and played.report.status != FAIL:
                 del tally.scenarios[-1], tally.played[name]
                 tally.notes.append(
-                    f"No kill was tried while it writes {moment.pattern.name}: it did not again."
+                    f"No kill was tried in {moment.pattern.name}, which the job did not write again in time."
                 )
                 continue
             self._live.say(scenario_line(name, played))
             if played.report.status == FAIL:
                 return
         if untried := [moment.pattern.name for moment in found[_MOST_MOMENTS:]]:
-            tally.notes.append(f"No kill was tried while it writes {listed(untried)}.")
+            tally.notes.append(f"No kill was tried in {listed(untried)}.")
 
     def _play(self, name: str, moment: Moment | None = None) -> Played:
         is_reused = self._training is not None

@@ -21,6 +21,7 @@ REQUIRED = ("progress", "weights", "optimizer", "saving")
 MID_SAVE, UNSAFE_SAVE = "mid-save", "unsafe_save"
 # For a probe of the platform, a budget or an undo, which name no cause.
 _OTHER_CAUSE = "check_failed"
+_RODE_IT_OUT = "The training rode out the fault and never resumed. Drill its command to try a resume."
 _UNPLAYED = parts.unknown("No scenario got far enough to show it.")
 
 
@@ -167,10 +168,9 @@ def _verdict(tally: Tally, table: Parts, findings: Sequence[Finding]) -> tuple[S
         if name not in tally.played or not _came_back(tally.played[name]):
             return INCONCLUSIVE, f"The scenario `{name}` showed nothing. {_line(name, tally).reason}"
     if missing := next((name for name in REQUIRED if table[name].status not in (KEPT, ABSENT)), None):
-        return (
-            INCONCLUSIVE,
-            f"Nothing failed, but no scenario showed that `{missing}` is kept. {table[missing].evidence}",
-        )
+        has_resumed = not all(each.report.carried_on for each in tally.played.values())
+        why = table[missing].evidence if has_resumed else _RODE_IT_OUT
+        return INCONCLUSIVE, f"Nothing failed, but no scenario showed that `{missing}` is kept. {why}"
     answer = "Safe on Spot" if set(USUAL_SCENARIOS) <= set(tally.scenarios) else "Safe as far as tried"
     kept = [name for name in REQUIRED if table[name].status == KEPT]
     survived = (

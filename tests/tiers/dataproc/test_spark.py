@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from chaosmltrain.checkpoint.probes import latest_checkpoint
 from tests.support.experiments import shipped
 from tests.support.gcs import cloud_storage
 from tests.support.google.compute import Compute
@@ -93,6 +94,16 @@ class TestAJobThatRidesItOut:
     def test_a_spot_preemption(self, driver, survive):
         fault, _ = survive("spot-preemption", "preempt", min_workers=3)
         assert f"on {fault['workers'][0]}.c.{PROJECT}.internal" in driver.output.read_text()
+
+    def test_one_command_strikes_and_claims_no_resume(self, lab, chaos, drill, driver):
+        (victim,) = lab.dataproc.names(SECONDARY)
+        until(lambda: "Finished task" in lab.spark.executor_log(victim), 600)
+        assert latest_checkpoint(driver.checkpoints, timeout="8m")["name"]
+        place = [f"--project={PROJECT}", f"--region={REGION}", f"--cluster={CLUSTER}", "--var=min_workers=3"]
+        job = [f"--job={driver.name}", f"--checkpoints={driver.checkpoints}", "--timeout=8m"]
+        ran = chaos.spawn("mltrain", "drill", *place, *job, "--yes").wait(timeout=900)
+        assert ran.console.index(f"Would preempt {victim}") < ran.console.index("spot-preemption: PASS"), ran
+        assert ran.code == 3 and "rode out the fault and never resumed" in ran.console, ran
 
     def test_a_shrink_that_takes_an_idle_worker_is_no_pass(self, lab, drill, driver):
         # The job has all the cores that it asked for, so the new worker stays idle.

@@ -5,6 +5,7 @@ import pytest
 from tests.support.experiments import shipped
 from tests.tiers.k8s.rig.admin import is_true
 from tests.tiers.k8s.rig.cluster import POOL
+from tests.tiers.k8s.rig.space import eventually
 
 BUGS = {
     "drain": "diverged",
@@ -52,3 +53,16 @@ def test_a_broken_resume_fails_with_its_cause(chaos, gke, space, name, bug):
     space.start_training(bug)
     run = drill(chaos, gke, space, name)
     assert (run.code, run.summary["status"], run.summary["cause"]) == (1, "fail", bug), run
+
+
+def test_one_command_drills_a_node_pool(chaos, machines, gke, space):
+    first = space.start_training()
+    eventually(lambda: list(space.checkpoints.glob("*.safetensors")))
+    where = [f"--project={gke.named['gcp_project_id']}", f"--region={gke.named['gcp_region']}"]
+    job = ["--cluster=train", f"--node-pool={POOL}", "--workload=job/trainer", f"--ns={space.ns}"]
+
+    run = chaos("mltrain", "drill", *where, *job, "--timeout=2m", "--var=steps=100", "--yes")
+
+    assert run.code == 0, run
+    assert run.console.index(first["spec"]["nodeName"]) < run.console.index("PASS Safe as far as tried")
+    assert space.running()[0]["metadata"]["uid"] != first["metadata"]["uid"]
