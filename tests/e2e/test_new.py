@@ -114,7 +114,7 @@ def test_a_terminal_is_asked_for_what_is_missing(tmp_path):
         ([*LOCAL, "--timeout", "soon"], "`timeout` must be a duration"),
         ([*LOCAL, "--workload", "job/a"], "no variable 'workload'"),
         ([*LOCAL, "--var", "workers"], "--var takes NAME=VALUE"),
-        ([*LOCAL, "--scenario", "../x"], "own-trainer, preemption"),
+        ([*LOCAL, "--scenario", "../x"], "own-trainer, own-trainer-twice"),
         ([*LOCAL, "-o", "x.toml"], "end its name in .json, .yaml, .yml"),
         ([*LOCAL, "-o", "x.YAML"], "`chaos run` would refuse x.YAML"),
         ([*LOCAL, "-o", "gone/x.json"], "Cannot write gone/x.json"),
