@@ -37,7 +37,8 @@ def conduct(
     with live.showing():
         for number, (name, experiment) in enumerate(experiments.items(), 1):
             live.begin(f"{number}/{len(experiments)} {name}")
-            live.say(scenario_line(name, play(name, experiment, tally)))
+            play(name, experiment, tally)
+            live.say(scenario_line(name, tally))
     with run_block(None):
         tally.validation = validation.across_restart(
             [reading["log"]],

@@ -16,6 +16,7 @@ from chaosmltrain.drilling.tally import Stopped
 from chaosmltrain.evidence.log_view import LogView
 from chaosmltrain.local.keeper import SCRATCH_ADVICE
 from chaosmltrain.runs.checkpoint_watch import CheckpointWatch
+from chaosmltrain.saves.formats.files import may_hold_state
 from chaosmltrain.saves.model import Checkpoint
 
 _POLL_SECONDS = 0.05
@@ -161,6 +162,13 @@ class Discovery:
             return (
                 f"The newest checkpoint in {shown(place)} is still {newest.name}, of another run. "
                 f"{SCRATCH_ADVICE}"
+            )
+        written = self._session.keeper.written.copy()
+        recent = [path for path in sorted(written, key=written.__getitem__) if may_hold_state(path)][-1:]
+        if recent and not self._job.place and written[recent[0]] > self._silent_until:
+            return (
+                f"The job wrote {shown(recent[0])}, but nothing that is named like a checkpoint. If that is "
+                "one, give its folder as `--checkpoints`, and its name as `--var name_pattern=REGEX`."
             )
         where = f" in {shown(self._job.place)}" if self._job.place else ""
         reached = f"by {view.history.step_unit} {view.history.last_step}, in {time_span(self._job.timeout)}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from chaosmltrain.activity.messages import listed
 from chaosmltrain.activity.results import FAIL, INCONCLUSIVE, PASS
-from chaosmltrain.drilling import outlook, places, validation
+from chaosmltrain.drilling import costs, outlook, places, validation
 from chaosmltrain.drilling.ambush import Ambush
 from chaosmltrain.drilling.discovery import Discovery, Found
 from chaosmltrain.drilling.live import Live
@@ -28,7 +28,7 @@ SPOT_GRACE = "15s"
 _LEAST_TIMEOUT_SECONDS = 60
 # So many of the log's points, and so many checkpoint intervals, make the longest wait of a sound job.
 _POINTS, _INTERVALS = 64, 4
-_MOST_MOMENTS, _LEAST_PATIENCE_SECONDS = 4, 15
+_MOST_MOMENTS, _LEAST_PATIENCE_SECONDS = 6, 15
 
 
 class _Training(NamedTuple):
@@ -45,13 +45,14 @@ def conduct(job: Job, tally: Tally, live: Live) -> None:
 
 class _Drill:
     def __init__(self, job: Job, tally: Tally, live: Live, stack: ExitStack) -> None:
-        self._ambush = Ambush()
+        self._ambush = Ambush(tally.folder.parent)
         self._job = replace(job, allows=self._ambush.allows)
         self._tally, self._live, self._stack = tally, live, stack
         self._training: _Training | None = None
         self._learned: dict[str, Any] = {}
         self._jitter_is_known = "jitter" in job.variables
         self._seconds: list[float] = []
+        self._first_interval = 0.0
 
     def play_all(self) -> None:
         tally = self._tally
@@ -59,9 +60,11 @@ class _Drill:
             if name == "second" and (kill := tally.played.get("kill")) and _left_nothing_to_resume(kill):
                 tally.skipped[name] = "It needs a first resume that lasts, and saves."
                 continue
-            self._live.say(scenario_line(name, self._play(name)))
+            self._play(name)
+            self._live.say(scenario_line(name, tally))
         if MID_SAVE in tally.played and not score(tally).findings:
             self._play_later_moments()
+            _stand_in_for_a_missed_save(tally)
         parts = merged_parts(tally)
         is_open = parts["optimizer"].status == UNKNOWN and LOST not in (
             parts["progress"].status,
@@ -77,9 +80,8 @@ class _Drill:
         if not self._job.traced:
             tally.notes.append("The job's writes were not traced, so a save was struck at one moment only.")
             return
-        found = worth_a_kill(
-            list(self._ambush.seen), _ends(tally), os.path.realpath(tally.found["checkpoints"])
-        )
+        place = os.path.realpath(tally.found["checkpoints"])
+        found = worth_a_kill(list(self._ambush.seen), _ends(tally), place, self._gap)
         for number, moment in enumerate(found[:_MOST_MOMENTS], 2):
             tally.scenarios.append(name := f"{MID_SAVE}-{number}")
             played = self._play(name, moment)
@@ -89,11 +91,16 @@ class _Drill:
                     f"No kill was tried in {moment.pattern.name}, which the job did not write again in time."
                 )
                 continue
-            self._live.say(scenario_line(name, played))
-            if played.report.status == FAIL:
+            self._live.say(scenario_line(name, tally))
+            if score(tally).findings:
                 return
         if untried := [moment.pattern.name for moment in found[_MOST_MOMENTS:]]:
             tally.notes.append(f"No kill was tried in {listed(untried)}.")
+
+    @property
+    def _gap(self) -> float:
+        """What the job does within so many seconds belongs to one save."""
+        return (costs.measure(self._tally).seconds_between_saves or self._first_interval) / 2
 
     def _play(self, name: str, moment: Moment | None = None) -> Played:
         is_reused = self._training is not None
@@ -132,7 +139,7 @@ class _Drill:
         )
         experiment = experiment_for(LOCAL, DRILL_SCENARIOS["kill" if moment else name], self._variables(name))
         patience = max(_LEAST_PATIENCE_SECONDS, _INTERVALS * found.interval_seconds)
-        with self._ambush.laid(moment, running.training, patience) if moment else nullcontext():
+        with self._ambush.laid(moment, running.training, self._gap, patience) if moment else nullcontext():
             played = play(name, experiment, self._tally)
         self._tally.moments.pop(name, None)
         if moment and self._ambush.sprung:
@@ -184,7 +191,7 @@ class _Drill:
         }
         if "://" not in place:
             self._tally.notes.append(f"Every resume was on this machine. On Spot, {place} must outlive it.")
-        self._tally.save_seconds = found.save_seconds
+        self._tally.save_seconds, self._first_interval = found.save_seconds, found.interval_seconds
         self._live.say(
             f"Found the loss, `{history.metric}`, in {log or 'the output'}, and {found.checkpoint.format} "
             f"checkpoints in {place}."
@@ -200,6 +207,13 @@ class _Drill:
         self._live.begin("resuming twice from one checkpoint")
         yield Replays(running, found)
         self._end_training()
+
+
+def _stand_in_for_a_missed_save(tally: Tally) -> None:
+    """The gate can strike a save in which the experiment found no moment."""
+    if tally.moments and not any(fault.landed for fault in tally.played[MID_SAVE].report.faults):
+        tally.scenarios.remove(first := next(iter(tally.moments)))
+        tally.played[MID_SAVE], tally.moments[MID_SAVE] = tally.played.pop(first), tally.moments.pop(first)
 
 
 def _ends(tally: Tally) -> list[tuple[float, float]]:

@@ -1,14 +1,24 @@
-"""A save has several steps, and a kill in its first file tests only one. Which others could do harm? Pure."""
+"""A save has several steps, and a kill in its first file tests only one. Which others could do harm? Pure.
+
+Changes that lie less than `gap` seconds apart belong to one save.
+"""
 
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
 from chaosmltrain.local.gate import Write
 
-_LAST_FILES = 2
+
+class Sighting(NamedTuple):
+    """The job removed a name, or gave it new contents."""
+
+    write: Write
+    time: float
+    name_was_free: bool
 
 
 class Moment(NamedTuple):
@@ -16,66 +26,76 @@ class Moment(NamedTuple):
 
     pattern: PurePath
     is_opened: bool
+    # One of its like came earlier in the same save, as with shards.
+    is_repeat: bool
     on_warning: bool = False
 
 
-class Sighting(NamedTuple):
-    """The job gave a name new contents."""
+class Namer:
+    """Give it the sightings in order."""
 
-    write: Write
-    time: float
-    name_was_free: bool
+    def __init__(self, gap: float) -> None:
+        self._gap = gap
+        self._last: dict[tuple[PurePath, bool], Sighting] = {}
 
-    @property
-    def moment(self) -> Moment:
-        return Moment(_pattern(self.write.path), self.write.in_place)
+    def moment_of(self, seen: Sighting) -> Moment | None:
+        if not seen.write.is_fresh:
+            return None
+        kind = _pattern(seen.write.path), seen.write.in_place
+        last, self._last[kind] = self._last.get(kind), seen
+        return Moment(
+            *kind, bool(last and last.write.path != seen.write.path and seen.time - last.time < self._gap)
+        )
 
 
-def worth_a_kill(seen: Sequence[Sighting], ends: Sequence[tuple[float, float]], place: str) -> list[Moment]:
+def worth_a_kill(
+    seen: Sequence[Sighting], ends: Sequence[tuple[float, float]], place: str, gap: float
+) -> list[Moment]:
     """The likeliest to do harm come first. Each launch's end is a span, which begins with any warning."""
-    steps, folder = _without_drafts(seen), _pattern(place)
-    warned = {each for each in steps if any(begin < each.time < end for begin, end in ends)}
-    usual = _repeated([each for each in steps if each not in warned], [end for _, end in ends])
-    saving = [moment for moment in usual if moment.pattern.is_relative_to(folder)]
-    emptying = _leaving_a_name_empty(steps)
-    # A pointer to the newest checkpoint may lie beside their folder.
-    beside = [moment for moment in usual if moment.pattern.is_relative_to(folder.parent)]
-    struck = [moment for moment in saving[:1] if moment.is_opened]
-    on_warning = [
-        moment._replace(on_warning=True)
-        for moment in sorted({each.moment for each in warned} - set(usual))
-        if moment.pattern.is_relative_to(folder) and (moment.is_opened or moment in emptying)
-    ]
-    chosen = [*(m for m in (*saving, *beside) if m in emptying), *on_warning, *saving[1:][-_LAST_FILES:]]
-    return [moment for moment in dict.fromkeys(chosen) if moment not in struck]
+    by_launch: Counter[tuple[Moment, int]] = Counter()
+    on_warning, overwriting = {}, set()
+    for each, moment in _risky(_of_saves(_without_drafts(seen, gap), place, gap), gap):
+        if any(begin < each.time < end for begin, end in ends):
+            on_warning[moment] = moment._replace(on_warning=True)
+        else:
+            by_launch[moment, sum(end < each.time for _, end in ends)] += 1
+        if moment.is_opened and not each.name_was_free:
+            overwriting.add(moment)
+    # What each launch writes only once, such as its settings, is no part of a save.
+    usual = {moment: moment for (moment, _), count in by_launch.items() if count > 1}
+    found = on_warning | usual
+    return [found[moment] for moment in sorted(found, key=overwriting.__contains__)][::-1]
 
 
-def _without_drafts(seen: Sequence[Sighting]) -> list[Sighting]:
-    """A draft is written under one name, and then renamed, alone or with its folder."""
-    drafts = {_pattern(each.write.source) for each in seen if each.write.source}
+def _without_drafts(seen: Sequence[Sighting], gap: float) -> list[Sighting]:
+    """A draft is written under one name and soon renamed, alone or with its folder."""
+    renamed: dict[str, float] = {}
+    kept = []
+    for each in reversed(seen):
+        path = PurePath(each.write.path)
+        names = map(str, (path, *path.parents) if each.write.in_place else path.parents)
+        if not any(name in renamed and renamed[name] - each.time < gap for name in names):
+            kept.append(each)
+        if each.write.source:
+            renamed[each.write.source] = each.time
+    return kept[::-1]
+
+
+def _of_saves(steps: Sequence[Sighting], place: str, gap: float) -> list[Sighting]:
+    """A pointer, or a note of the step, may lie anywhere."""
+    times = [each.time for each in steps if PurePath(each.write.path).is_relative_to(place)]
     return [
-        each
-        for each in seen
-        if drafts.isdisjoint((moment := each.moment).pattern.parents)
-        and not (moment.is_opened and moment.pattern in drafts)
+        each for each in steps if bisect_left(times, each.time - gap) < bisect_left(times, each.time + gap)
     ]
 
 
-def _repeated(steps: Sequence[Sighting], ends: Sequence[float]) -> list[Moment]:
-    """What each launch writes only once, such as its settings, is no part of a save."""
-    by_launch = Counter((each.moment, sum(end < each.time for end in ends)) for each in steps)
-    repeated = {moment for (moment, _), count in by_launch.items() if count > 1}
-    return [moment for moment in dict.fromkeys(each.moment for each in steps) if moment in repeated]
-
-
-def _leaving_a_name_empty(steps: Sequence[Sighting]) -> set[Moment]:
-    """The name held a file before, and for an instant holds an empty one, or none."""
-    used, found = set[str](), set()
+def _risky(steps: Sequence[Sighting], gap: float) -> Iterator[tuple[Sighting, Moment]]:
+    """Before a rename that begins a save nothing has changed, so a kill there is like any other."""
+    namer, last = Namer(gap), float("-inf")
     for each in steps:
-        if each.write.path in used if each.name_was_free else each.write.in_place:
-            found.add(each.moment)
-        used.add(each.write.path)
-    return found
+        if (moment := namer.moment_of(each)) and (moment.is_opened or each.time - last < gap):
+            yield each, moment
+        last = each.time
 
 
 def _pattern(path: str) -> PurePath:

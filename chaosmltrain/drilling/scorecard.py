@@ -85,15 +85,25 @@ def merged_parts(tally: Tally) -> dict[str, Part]:
 def _parts(name: str, tally: Tally) -> Parts:
     played = tally.played[name]
     report = played.report
-    if name in tally.moments and report.status == FAIL:
-        # The same job came through every other kill, so the moment is to blame for whatever followed.
-        evidence = f"The job was killed when {tally.moments[name]}. {without_unknown(report.reason)}"
+    if evidence := _harm_at_a_moment(name, tally):
         return {**dict.fromkeys(CAUSES, _UNPLAYED), "saving": parts.lost(UNSAFE_SAVE, evidence)}
     probed = [found.parts for record in after_faults(played.journal) if (found := record.read(Continuity))]
     # Only the checkpoints' contents can tell that a job has no such part.
     absent = {key: part for table in probed for key, part in table.items() if part.status == ABSENT}
     table = {**dict.fromkeys(CAUSES, _UNPLAYED), **parts.of_all_scenarios(report.parts, absent)}
     return _after_a_torn_save(table, tally) if table["progress"].cause and _tore(name, tally) else table
+
+
+def _harm_at_a_moment(name: str, tally: Tally) -> str | None:
+    """The same job came through every other kill, so the moment is to blame for whatever followed."""
+    if not (sprung := tally.moments.get(name)):
+        return None
+    report, killed = tally.played[name].report, f"The job was killed when {sprung.when}."
+    if report.status == FAIL:
+        return f"{killed} {without_unknown(report.reason)}"
+    if sprung.leaves_a_stale_part and report.figure("lost_steps") == 0:
+        return f"{killed} It resumed at the new step, while that file was still of the save before."
+    return None
 
 
 def _tore(name: str, tally: Tally) -> bool:
@@ -138,7 +148,7 @@ def _failures(name: str, tally: Tally) -> Iterator[tuple[str, str, str | None]]:
     lost: list[tuple[str, str, str | None]] = [
         (part.cause, part.evidence, None) for part in _parts(name, tally).values() if part.cause
     ]
-    if report.status == FAIL:
+    if report.status == FAIL or _harm_at_a_moment(name, tally):
         yield from sorted(lost, key=lambda each: each[0] != report.cause) or [
             (report.cause or _OTHER_CAUSE, without_unknown(report.reason), report.hint)
         ]
@@ -191,8 +201,8 @@ def _line(name: str, tally: Tally) -> Line:
         _what_happened(played) if report.status == PASS else without_unknown(report.reason)
     )
     if name in tally.moments:
-        reason = f"Killed when {tally.moments[name]}. {reason}"
-    return Line(name, report.status, reason, cause, str(played.experiment), report.source)
+        reason = f"Killed when {tally.moments[name].when}. {reason}"
+    return Line(name, FAIL if cause else report.status, reason, cause, str(played.experiment), report.source)
 
 
 def _what_happened(played: Played) -> str:
@@ -211,5 +221,5 @@ def _what_happened(played: Played) -> str:
     )
 
 
-def scenario_line(name: str, played: Played) -> str:
-    return f"{name}: {badge(played.report.status)}"
+def scenario_line(name: str, tally: Tally) -> str:
+    return f"{name}: {badge(_line(name, tally).status)}"

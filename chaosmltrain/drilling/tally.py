@@ -28,6 +28,14 @@ class Played:
     report: Report
 
 
+@dataclass(frozen=True)
+class Sprung:
+    # A clause.
+    when: str
+    # An optimizer's file or a shard is still that of the save before, under the name that is loaded.
+    leaves_a_stale_part: bool
+
+
 @dataclass
 class Tally:
     # The job, for a title.
@@ -40,8 +48,8 @@ class Tally:
     played: dict[str, Played] = field(default_factory=dict)
     # By scenario: why it was not played.
     skipped: dict[str, str] = field(default_factory=dict)
-    # By scenario that the drill added: at which later moment of a save it killed the job, as a clause.
-    moments: dict[str, str] = field(default_factory=dict)
+    # By scenario that the drill added: at which later moment of a save it killed the job.
+    moments: dict[str, Sprung] = field(default_factory=dict)
     # What resuming from a blanked checkpoint showed of the optimizer.
     optimizer: Part | None = None
     save_seconds: float | None = None

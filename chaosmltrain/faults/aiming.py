@@ -110,6 +110,8 @@ class SaveAim:
             save = self._look()
             if trap:
                 save = self._frozen_in(save, trap)
+            if has_tripped and not saves.found.newest:
+                arrivals = None  # The old one went first, so the new one's name proves nothing.
             if trap and arrivals and has_tripped and not self._growth and saves.found.newest:
                 trap.freeze()
                 self._is_unlisted = bool(save := arrivals.at_a_stop(saves.found.newest))

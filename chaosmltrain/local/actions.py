@@ -131,8 +131,6 @@ def preempt_training(
     Returns `hit`, `pids`, `killed` (whether SIGKILL was needed) and `seconds_to_exit`.
     """
     training = training_named(injection.run, name)
-    if training.before_preemption:
-        training.before_preemption()
     first = training.first_processes(worker)
     pids = [process.pid for process in first]
     victims = "the trainer" if worker is None else f"worker {worker}"
@@ -149,6 +147,8 @@ def preempt_training(
     ):
         hit = any(map(processes.is_alive, first))
         shell_only = target == "first" and any(map(processes.is_shell, first))
+        if training.before_kill:
+            training.before_kill()
         killed, seconds = end_processes(first, target == "group", grace_period, timeout)
         if together:
             training.end_workers(timeout)

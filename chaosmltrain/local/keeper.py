@@ -181,7 +181,7 @@ class Keeper:
             self._databases.setdefault(path, identity(path))
         elif (kept := self._whole.get(path)) and kept.was == "file" and kept.identity == identity(path):
             self._note(kept)
-        elif not is_shared or (found and _may_be_saved_work(path)):
+        elif not is_shared or (found and (_may_be_saved_work(path) or _is_the_projects(path))):
             if in_place:
                 self._part_from_twins(path)
             if kept := self._original(path, in_place):
@@ -275,6 +275,11 @@ def _is_shared(path: str) -> bool:
         or is_memory
         or any(map(_SHARED_FOLDER.fullmatch, folders[:-1] if os.path.isfile(path) else folders))
     )
+
+
+def _is_the_projects(path: str) -> bool:
+    """Such as `data_cache/index.txt`, and unlike what tools keep there."""
+    return not re.search(r"(^|/)(\.|__pycache__|site-packages)", os.path.relpath(path))
 
 
 def _may_be_saved_work(path: str) -> bool:

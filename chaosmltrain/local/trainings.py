@@ -43,7 +43,7 @@ class Training:
         identity = {"token": self.token, "host": socket.gethostname()}
         self.change = Change("local.training", f"started the training {name!r}", identity)
         # A drill that sees the job's writes can time a kill more closely than an experiment can.
-        self.before_preemption: Callable[[], None] | None = None
+        self.before_kill: Callable[[], None] | None = None
 
     @property
     def outputs(self) -> dict[str, int | None]:

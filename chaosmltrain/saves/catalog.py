@@ -98,7 +98,7 @@ def _search(top: Folder, layout: Layout, depth: float) -> list[Survey]:
         siblings = Siblings(folder, prefix, layout, above)
         surveys.append(siblings.survey(depth))
         if prefix.count("/") < MAX_DEPTH:
-            inner = siblings.inner_folders()
+            inner = [each for each in siblings.inner_folders() if not _is_a_draft(each.name, folder)]
             if (searched := searched + len(inner)) > MAX_FOLDERS:
                 raise Problem(
                     f"{top.path} has more than the limit of {MAX_FOLDERS:,} folders to search for "
@@ -106,6 +106,12 @@ def _search(top: Folder, layout: Layout, depth: float) -> list[Survey]:
                 )
             queue += [(each, f"{prefix}{each.name}/", folder.children) for each in inner]
     return [found for found in surveys if found.checkpoints]
+
+
+def _is_a_draft(name: str, parent: Folder) -> bool:
+    """`ckpt.tmp` beside `ckpt` or `ckpt.old`. On its own, such a name may be that of a run."""
+    parsed, others = names.parse(name), parent.children.keys() - {name}
+    return parsed.is_temporary and any(other.partition(".")[0] == parsed.final for other in others)
 
 
 def _merge(surveys: list[Survey]) -> Survey:

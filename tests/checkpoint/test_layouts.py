@@ -93,6 +93,10 @@ CASES = {
         {"step_1.safetensors": safetensors_file(), ".tmpAb3dE9": safetensors_file()},
         ("pass", "step_1.safetensors", 1, [".tmpAb3dE9"], "step_1.safetensors"),
     ),
+    "a folder that is about to take the place of the last": (
+        {"ckpt/last.ckpt": lightning(5), "ckpt.tmp/last.ckpt": lightning(9)},
+        ("pass", "ckpt/last.ckpt", 5, [], "ckpt/last.ckpt"),
+    ),
     "a file of zeros": (
         {"step_1.pt": WHOLE, "step_2.pt": bytes(len(WHOLE))},
         ("fail", "step_1.pt", 1, ["step_2.pt"], "step_2.pt"),

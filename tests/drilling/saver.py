@@ -29,6 +29,18 @@ def save(state, is_warned):
         np.savez(OUT / "new.tmp.npz", **state)
         LAST.unlink(missing_ok=True)
         os.rename(OUT / "new.tmp.npz", LAST)
+    elif WAY == "prunes-first":
+        np.savez(OUT / "new.tmp.npz", **state)
+        for old in OUT.glob("step-*.npz"):
+            old.unlink()
+        os.rename(OUT / "new.tmp.npz", f"{numbered}.npz")
+    elif WAY == "sets-aside":
+        if LAST.exists():
+            os.replace(LAST, OUT / "last.npz.bak")
+        np.savez(LAST, **state)
+    elif WAY == "fixed-names":
+        put(OUT / "model.npz", state, MODEL)
+        put(OUT / "optimizer.npz", state, state.keys() - MODEL)
     elif WAY == "in-place-on-warning":
         np.savez(LAST, **state) if is_warned else put(LAST, state)
     elif WAY.endswith("pointer"):
@@ -46,6 +58,10 @@ def save(state, is_warned):
 def files_to_load():
     if WAY.endswith("pointer"):
         return [POINTER.read_text()] if POINTER.exists() else []
+    if WAY == "prunes-first":
+        return sorted(OUT.glob("step-*.npz"))[-1:]
+    if WAY == "fixed-names":
+        return [*OUT.glob("model.npz"), *OUT.glob("optimizer.npz")]
     if not WAY.endswith("two-files"):
         return [LAST] if LAST.exists() else []
     found = sorted(OUT.glob("step-*/model.npz" if WAY == "two-files" else "step-*/optimizer.npz"))

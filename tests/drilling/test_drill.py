@@ -18,6 +18,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.e2e, pytest.mark.slow]
 
 DEMO = ["chaosmltrain-demo", "--checkpoints", "out"]
+SAVES_ODDLY = "for n in $(seq 9999); do echo step $n loss 1.$n; echo $n > rank0.npz; sleep 0.1; done"
 TRAINER = [sys.executable, Path(__file__).with_name("trainer.py")]
 
 
@@ -120,6 +121,8 @@ def test_a_trainer_that_exits_0_on_the_warning_needs_a_scheduler_that_relaunches
         ("copies-to-last", "had just opened out/last.npz for writing", ["unsafe_save"]),
         ("pointer", "had just opened out/latest for writing", ["unsafe_save"]),
         ("removes-first", "was about to put out/last.npz in place", ["unsafe_save"]),
+        ("prunes-first", ".npz in place", ["unsafe_save"]),
+        ("fixed-names", "was about to put out/optimizer.npz in place", ["unsafe_save"]),
         ("in-place-on-warning", "for writing on the warning", ["unsafe_save"]),
         ("safe-pointer", "was about to put out/latest in place", []),
         ("safe-two-files", "optimizer.npz in place", []),
@@ -132,6 +135,15 @@ def test_a_save_is_also_killed_at_its_later_moments(chaos, way, moment, found):
     assert [each["status"] for each in result["scenarios"][1:]] == ["pass", "fail" if found else "pass"]
     assert moment in result["scenarios"][-1]["reason"]
     assert not Path("out").exists() and not started()
+
+
+def test_a_save_that_the_experiment_cannot_strike_is_struck_at_the_gate(chaos):
+    saver = [sys.executable, Path(__file__).with_name("saver.py"), "sets-aside"]
+    run, result = drill(chaos, "--scenario=mid-save", "--", *saver)
+    assert [(each["name"], each["cause"]) for each in result["scenarios"]] == [("mid-save", "unsafe_save")], (
+        run
+    )
+    assert "had just opened out/last.npz" in result["findings"][0]["evidence"]
 
 
 def test_redone_steps_are_judged_against_the_gap_between_two_resumes(chaos):
@@ -205,6 +217,7 @@ def test_a_bucket_with_checkpoints_stops_it_before_the_command_runs(chaos, gcs):
         (["--timeout=1", "sh", "-c", "echo hello; sleep 600"], "logged no loss in", "hello"),
         (["--timeout=5", *TRAINER, "--every=99999"], "saved no checkpoint by step", "step "),
         (["--checkpoints=typo", *DEMO, "--save-every=10"], "saves in out, and has not in typo", None),
+        (["--timeout=3", "sh", "-c", SAVES_ODDLY], "wrote rank0.npz, but nothing that is named like", "step"),
         (["--timeout=2", "sh", "-c", ": > train.csv; echo go; sleep 600"], "train.csv is still empty", "go"),
         ([*DEMO, "--steps=60"], "too short to drill: it finished", "step 60"),
         (["--restart=always", *DEMO, "--steps=60"], "too short to drill: it finished", "step 60"),
@@ -217,6 +230,7 @@ def test_a_bucket_with_checkpoints_stops_it_before_the_command_runs(chaos, gcs):
         "silent",
         "no save",
         "a wrong folder",
+        "an odd name",
         "unflushed",
         "short",
         "short and relaunched",

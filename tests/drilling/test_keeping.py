@@ -117,6 +117,13 @@ def test_what_the_job_wrote_is_set_aside_and_what_others_wrote_stays(before):
     assert os.path.exists(".cache/hub/x")
 
 
+def test_a_file_in_the_projects_own_cache_comes_back():
+    write("data_cache", {"index.txt": b"mine"})
+    run_behind(Keeper(current_run()), "echo job >> data_cache/index.txt")
+    current_run().undo()
+    assert contents("data_cache") == {"index.txt": b"mine"}
+
+
 def test_a_change_that_could_not_be_undone_is_refused():
     with open("huge.pt", "wb") as file:
         file.truncate(8 << 40)  # It is sparse.

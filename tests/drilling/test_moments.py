@@ -1,0 +1,42 @@
+"""At which moments a save is worth a kill, going by what a real shell does behind the gate."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from chaosmltrain.drilling.ambush import Ambush
+from chaosmltrain.drilling.moments import worth_a_kill
+from chaosmltrain.local.gate import behind_gate
+
+PUT = "put() { echo $n > out/draft; mv out/draft $1; }; mkdir -p out"
+
+
+def moments(save):
+    ambush, seen = Ambush(Path(".chaosmltrain")), []
+    for number in (1, 2, 3):
+        script = ["sh", "-ec", f"n={number}; {PUT}; {save}"]
+        assert behind_gate(lambda script=script: subprocess.Popen(script), ambush.allows).wait() == 0
+        # However long the shell took, the saves lie a minute apart.
+        seen += [each._replace(time=60 * number + index / 100) for index, each in enumerate(ambush.seen)]
+        ambush.seen.clear()
+    found = worth_a_kill(seen, [], os.path.realpath("out"), gap=30)
+    return [f"{'open' if m.is_opened else 'next' if m.is_repeat else 'put'} {m.pattern.name}" for m in found]
+
+
+@pytest.mark.parametrize(
+    ("save", "expected"),
+    [
+        ("put out/$n.pt; rm -f out/$((n - 1)).pt; echo > /dev/null; echo >> out/log", []),
+        ("mkdir out/d; echo > out/d/a; echo > out/d/b; rm out/d/b; mv out/d out/$n", []),
+        ("rm -f out/*.pt; put out/$n.pt", ["put #.pt"]),
+        ("test $n = 1 || mv out/last.pt out/old.pt; echo > out/last.pt", ["open last.pt"]),
+        ("put out/$n.pt; echo $n > pointer; put step.json", ["open pointer", "put step.json"]),
+        ("put out/$n-0.pt; put out/$n-1.pt; put out/$n-2.pt", ["next #-#.pt"]),
+        ("put out/$n.pt; test $n != 1 || echo > out/settings", []),
+    ],
+    ids=["atomic", "a draft folder", "pruned first", "set aside", "notes elsewhere", "shards", "only once"],
+)
+def test_the_moments_of_a_save(save, expected):
+    assert moments(save) == expected
