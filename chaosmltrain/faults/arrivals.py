@@ -13,6 +13,8 @@ class Arrivals:
     def __init__(self, newest: Checkpoint) -> None:
         self._begin(newest)
         self._has_drafts = False
+        # The first save may have begun before the job's changes could stop it.
+        self._has_seen_one = False
 
     def _begin(self, newest: Checkpoint) -> None:
         self._newest, self._passing = newest, set[str]()
@@ -34,6 +36,7 @@ class Arrivals:
             )
         # A file that was there before has been written in place, unseen.
         is_renamed = _inodes(newest).isdisjoint(_inodes(self._newest)) and newest.path not in self._passing
+        is_renamed, self._has_seen_one = is_renamed and self._has_seen_one, True
         # A resume may trip over a draft that is left behind, so the next one is worth waiting for.
         had_drafts, self._has_drafts = self._has_drafts, bool(self._passing - new.keys())
         self._begin(newest)

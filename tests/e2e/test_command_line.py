@@ -49,6 +49,7 @@ def as_a_user(*words):
     return subprocess.run([*drop, *words], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_crash_in_any_subcommand_exits_2(chaos, installed):
     for name in mltrain.list_commands(click.Context(mltrain)):
         (installed / f"cli/{name}.py").write_text("1 / 0")

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.e2e
 QUICK = ("weights_not_restored", "not_restarted")
 
 
+@pytest.mark.slow
 def test_a_healthy_resume_passes_twice_in_a_row(chaos):
     for _ in range(2):
         run = chaos.run(shipped("local/preemption.json"), timeout="2m")
@@ -32,6 +33,7 @@ def test_no_warning_means_no_checkpoint_in_the_grace_period(chaos):
     assert "no checkpoint was saved during the grace period" in run.summary["reason"]
 
 
+@pytest.mark.slow
 def test_the_users_own_command_passes_twice_in_a_row(chaos):
     for _ in range(2):
         run = chaos.run(
@@ -57,6 +59,7 @@ def test_each_bug_is_named(chaos, bug):
     assert not started()
 
 
+@pytest.mark.slow
 def test_a_trainer_that_exits_0_on_sigterm_fails(chaos):
     run = chaos.run(shipped("local/preemption-with-warning.json"), bug="exited_early")
     assert (run.code, run.summary["cause"]) == (1, "exited_early"), run

@@ -32,6 +32,7 @@ def test_a_new_local_experiment_passes(chaos, name):
 
 
 @pytest.mark.e2e
+@pytest.mark.slow
 def test_a_variable_that_the_description_names_can_be_set_for_one_run(chaos):
     assert chaos("mltrain", "new", "local", "--scenario", "preemption", "--timeout", "2m").code == 0
     run = chaos.run("experiment.json", bug="weights_not_restored")

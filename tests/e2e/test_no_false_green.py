@@ -70,6 +70,7 @@ def test_a_marked_fault_that_nothing_confirms(chaos):
     assert_ends(chaos.run(experiment([START, CONTINUES], [TRAIN, mark])), "inconclusive", "Nothing shows")
 
 
+@pytest.mark.slow
 def test_a_trainer_that_comes_back_and_hangs(chaos):
     start = check("local.actions.start_training", command=[sys.executable, "-c", COMES_BACK_AND_HANGS])
     run = chaos.run(

@@ -21,6 +21,8 @@ from tests.support.google.compute import Compute
 from tests.support.google.gke import Gke
 from tests.support.google.keys import service_account
 
+pytestmark = pytest.mark.slow
+
 NODE = {
     "metadata": {"name": "node-1", "uid": "1"},
     "spec": {},

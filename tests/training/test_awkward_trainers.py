@@ -56,6 +56,7 @@ def test_a_job_that_was_all_but_finished_proves_nothing():
     assert (verdict["status"], verdict["reason"].endswith("preempt it earlier.")) == ("inconclusive", True)
 
 
+@pytest.mark.slow
 def test_a_job_that_lost_no_step_still_has_its_pace_measured():
     start_training(DEMO)
     wait_for_step(steps=1)  # A pace takes two arrivals after the first look.
