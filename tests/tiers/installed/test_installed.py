@@ -129,6 +129,10 @@ def test_every_subcommand_with_every_output(package, repository, tmp_path, tmp_p
     assert "attempt 2" in Path("inspect.html").read_text()
     assert json.loads(chaos(f"mltrain inspect {paths} --json"))["status"] == "pass"
 
+    drill = f"mltrain drill --scenario kill {outputs.replace('review', 'drill')}"
+    assert "PASS Safe as far as tried" in chaos(f"{drill} -- chaosmltrain-demo --checkpoints drilled")
+    assert "<svg" in Path("drill.html").read_text() and not Path("drilled").exists()
+
     chaos("mltrain unpack shipped")
     assert files_in(Path("shipped"), ".") == files_in(repository, "deploy", "examples", "experiments")
     again = start("mltrain unpack shipped").wait()
