@@ -47,7 +47,7 @@ def test_a_sound_trainer_passes_with_one_training_and_leaves_earlier_work_alone(
     run, result = drill(chaos, *spot, *reports, "--", *DEMO, "--steps=10000")
 
     assert (run.code, result["status"], result["findings"]) == (0, "pass", []), run
-    assert [(each["name"], each["status"]) for each in result["scenarios"]] == [
+    assert [(each["name"], each["status"]) for each in result["scenarios"][:4]] == [
         (name, "pass") for name in ("kill", "second", "warning", "mid-save")
     ]
     assert "The fault tore" in result["parts"]["saving"]["evidence"]
@@ -132,8 +132,9 @@ def test_a_save_is_also_killed_at_its_later_moments(chaos, way, moment, found):
     saver = [sys.executable, Path(__file__).with_name("saver.py"), way]
     run, result = drill(chaos, "--scenario=warning,mid-save", "--", *saver)
     assert (run.code, causes(result)) == (len(found), found), run
-    assert [each["status"] for each in result["scenarios"][1:]] == ["pass", "fail" if found else "pass"]
-    assert moment in result["scenarios"][-1]["reason"]
+    # A save on the warning may follow another so closely that it gets a kill of its own.
+    struck = [each["status"] for each in result["scenarios"][2:] if moment in each["reason"]]
+    assert (result["scenarios"][1]["status"], struck[:1]) == ("pass", ["fail" if found else "pass"]), run
     assert not Path("out").exists() and not started()
 
 
