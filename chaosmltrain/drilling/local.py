@@ -78,7 +78,7 @@ class _Drill:
     def _play_later_moments(self) -> None:
         tally = self._tally
         if not self._job.traced:
-            tally.notes.append("The job's writes were not traced, so a save was struck at one moment only.")
+            tally.untried.append("The job's writes were not traced, so a save was struck at one moment only.")
             return
         place = os.path.realpath(tally.found["checkpoints"])
         found = worth_a_kill(list(self._ambush.seen), _ends(tally), place, self._gap)
@@ -87,7 +87,7 @@ class _Drill:
             played = self._play(name, moment)
             if name not in tally.moments and played.report.status != FAIL:
                 del tally.scenarios[-1], tally.played[name]
-                tally.notes.append(
+                tally.untried.append(
                     f"No kill was tried in {moment.pattern.name}, which the job did not write again in time."
                 )
                 continue
@@ -95,7 +95,7 @@ class _Drill:
             if score(tally).findings:
                 return
         if untried := [moment.pattern.name for moment in found[_MOST_MOMENTS:]]:
-            tally.notes.append(f"No kill was tried in {listed(untried)}.")
+            tally.untried.append(f"No kill was tried in {listed(untried)}.")
 
     @property
     def _gap(self) -> float:

@@ -28,7 +28,7 @@ class Outputs:
     def __init__(self, tally: Tally, terms: Terms | None) -> None:
         self._tally, self._card, self._cost = tally, score(tally), costs.measure(tally)
         self._cost_lines = list(costs.sentences(self._cost, tally))
-        self._notes = [*filter(None, [tally.validation]), *tally.notes]
+        self._notes = [*filter(None, [tally.validation]), *tally.notes, *tally.untried]
         if tally.stopped and self._card.findings:
             self._notes.append(str(tally.stopped))
         self._last_lines = list(tally.stopped.last_lines) if tally.stopped else []

@@ -181,7 +181,8 @@ def _verdict(tally: Tally, table: Parts, findings: Sequence[Finding]) -> tuple[S
         has_resumed = not all(each.report.carried_on for each in tally.played.values())
         why = table[missing].evidence if has_resumed else _RODE_IT_OUT
         return INCONCLUSIVE, f"Nothing failed, but no scenario showed that `{missing}` is kept. {why}"
-    answer = "Safe on Spot" if set(USUAL_SCENARIOS) <= set(tally.scenarios) else "Safe as far as tried"
+    is_thorough = set(USUAL_SCENARIOS) <= set(tally.scenarios) and not tally.untried
+    answer = "Safe on Spot" if is_thorough else "Safe as far as tried"
     kept = [name for name in REQUIRED if table[name].status == KEPT]
     survived = (
         counted(len(tally.scenarios), "scenario")

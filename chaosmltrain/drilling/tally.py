@@ -50,6 +50,8 @@ class Tally:
     skipped: dict[str, str] = field(default_factory=dict)
     # By scenario that the drill added: at which later moment of a save it killed the job.
     moments: dict[str, Sprung] = field(default_factory=dict)
+    # A sentence for each moment of a save at which it was not killed.
+    untried: list[str] = field(default_factory=list)
     # What resuming from a blanked checkpoint showed of the optimizer.
     optimizer: Part | None = None
     save_seconds: float | None = None

@@ -44,8 +44,8 @@ class _Call(NamedTuple):
     """A system call's number on each of `_MACHINES`, and which of its arguments are what."""
 
     numbers: tuple[int, int | None]
-    # The folder that a path is relative to, if the call names one, and the path.
-    path: tuple[int | None, int]
+    # The folder that a path is relative to, if the call names one, and the path. Or an open file alone.
+    path: tuple[int | None, int | None]
     in_place: bool = False
     source: tuple[int | None, int] | None = None
     flags: int | None = None
@@ -55,13 +55,15 @@ class _Call(NamedTuple):
 # The kernel's name for each, and the number of `seccomp` there.
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 _OPENAT2 = _Call((437, 437), (0, 1), in_place=True)
+_TRUNCATE, _FTRUNCATE = _Call((76, 45), (None, 0), in_place=True), _Call((77, 46), (0, None), in_place=True)
 _RENAMEAT2, _RENAME_EXCHANGE = _Call((316, 276), (2, 3), source=(0, 1)), 2
 _CALLS = (
     _Call((2, None), (None, 0), in_place=True, flags=1),  # open
     _Call((257, 56), (0, 1), in_place=True, flags=2),  # openat
     _OPENAT2,
     _Call((85, None), (None, 0), in_place=True, is_fresh=True),  # creat
-    _Call((76, 45), (None, 0), in_place=True),  # truncate
+    _TRUNCATE,
+    _FTRUNCATE,
     _Call((82, None), (None, 1), source=(None, 0)),  # rename
     _Call((264, 38), (2, 3), source=(0, 1)),  # renameat
     _RENAMEAT2,
@@ -140,6 +142,8 @@ def _filter(machine: int, calls: dict[int, _Call]) -> Iterator[tuple[int, int, i
         then = [ask]
         if call.flags is not None:
             then = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 1, _WRITING), ask, allow]
+        elif call is _FTRUNCATE:  # Only to a length of 0: a data loader sizes shared memory for each batch.
+            then = [(_LOAD, 0, 0, 16 + 8), (_IF_EQUAL, 0, 1, 0), ask, allow]
         yield from ((_IF_EQUAL, 0, len(then), number), *then)
     yield allow
 
@@ -197,9 +201,9 @@ def _decoded(thread: int, call: _Call, arguments: list[int]) -> Write | None:
         def read(argument: int, size: int) -> bytes:
             return os.pread(memory.fileno(), size, arguments[argument])
 
-        def path(folder: int | None, name: int) -> str:
+        def path(folder: int | None, name: int | None) -> str:
             base = _AT_FDCWD if folder is None else ctypes.c_int(arguments[folder]).value
-            text = os.fsdecode(read(name, _LONGEST_PATH).partition(b"\0")[0])
+            text = "" if name is None else os.fsdecode(read(name, _LONGEST_PATH).partition(b"\0")[0])
             link = f"/proc/{thread}/{'cwd' if base == _AT_FDCWD else f'fd/{base}'}"
             return text if text.startswith("/") else os.path.join(os.readlink(link), text)
 
@@ -209,8 +213,12 @@ def _decoded(thread: int, call: _Call, arguments: list[int]) -> Write | None:
         target, source = path(*call.path), call.source and named(path(*call.source))
     if target.startswith(_NOT_FILES):
         return None
-    is_fresh = call.is_fresh or bool(source or flags & (os.O_TRUNC | os.O_EXCL))
+    empties = flags & os.O_TRUNC or (call in (_TRUNCATE, _FTRUNCATE) and not arguments[1])
+    # An exclusive `open` of a name that is taken changes nothing.
+    is_fresh = not os.path.lexists(target) if flags & os.O_EXCL else bool(call.is_fresh or source or empties)
     target = os.path.realpath(target) if call.in_place else named(target)
+    if call is _FTRUNCATE and not os.path.exists(target):
+        return None  # The file has no name.
     is_swap = call is _RENAMEAT2 and bool(arguments[4] & _RENAME_EXCHANGE)
     return Write(target, call.in_place, source, is_fresh, is_swap)
 

@@ -163,7 +163,8 @@ def test_a_secret_in_the_command_stays_out_of_all_but_the_experiment(chaos):
 
 
 def test_untraced_it_keeps_the_folder_that_it_is_told_of(chaos, earlier_work):
-    run, _ = drill(chaos, "--untraced", "--checkpoints=out", "--scenario=kill", "--", *DEMO)
+    run, result = drill(chaos, "--untraced", "--checkpoints=out", "--", *DEMO)
+    assert result["reason"].startswith("Safe as far as tried") and "one moment only" in run.console, run
     assert run.code == 0 and contents("out") == earlier_work, run
 
 

@@ -34,9 +34,21 @@ def moments(save):
         ("test $n = 1 || mv out/last.pt out/old.pt; echo > out/last.pt", ["open last.pt"]),
         ("put out/$n.pt; echo $n > pointer; put step.json", ["open pointer", "put step.json"]),
         ("put out/$n-0.pt; put out/$n-1.pt; put out/$n-2.pt", ["next #-#.pt"]),
+        ("put out/$n.pt; truncate -s 0 pointer; truncate -s 9 sized", ["open pointer"]),
+        ("put out/$n.pt; touch lock; dd of=lock conv=excl status=none </dev/null 2>&- || true", []),
         ("put out/$n.pt; test $n != 1 || echo > out/settings", []),
     ],
-    ids=["atomic", "a draft folder", "pruned first", "set aside", "notes elsewhere", "shards", "only once"],
+    ids=[
+        "atomic",
+        "a draft folder",
+        "pruned first",
+        "set aside",
+        "notes elsewhere",
+        "shards",
+        "emptied once open",
+        "a taken lock",
+        "only once",
+    ],
 )
 def test_the_moments_of_a_save(save, expected):
     assert moments(save) == expected
